@@ -1,0 +1,49 @@
+PYTHON ?= python3
+NAME ?= dev
+TARGET ?= local
+CONFIG ?=
+
+BIN := .venv/bin
+READY := .venv/ready
+SETTINGS := $(if $(CONFIG),-f "$(CONFIG)")
+
+.PHONY: help setup demo up preview destroy test test-all lint chaos bench
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+
+setup: $(READY) ## Fill .venv from the lock, with a working pulumi
+
+$(READY): requirements.lock pyproject.toml
+	@PYTHON="$(PYTHON)" scripts/setup
+	@touch $@
+
+demo: $(READY) ## Up, a checked dataframe job, destroy: TARGET=local or docker
+	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo "$(TARGET)"
+
+up: $(READY) ## Create or update a cluster: NAME=dev CONFIG=settings.yaml
+	$(BIN)/daskstack up "$(NAME)" $(SETTINGS)
+
+preview: $(READY) ## Show what `make up` would do: NAME=dev CONFIG=settings.yaml
+	$(BIN)/daskstack preview "$(NAME)" $(SETTINGS)
+
+destroy: $(READY) ## Destroy a cluster: NAME=dev
+	$(BIN)/daskstack destroy "$(NAME)" --yes
+
+test: $(READY) ## The whole contract on local; one lifecycle and one fault on the other targets
+	$(BIN)/pytest -n 3 --dist worksteal
+
+test-all: $(READY) ## Every test on every target
+	$(BIN)/pytest -n 3 --dist worksteal --all
+
+lint: $(READY) ## ruff, mypy --strict and import-linter
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: $(READY) ## Seeded faults, then a count of leftovers: ROUNDS=100 SEED=0
+	$(BIN)/python -m tests.chaos --rounds $(or $(ROUNDS),100) --seed $(or $(SEED),0)
+
+bench: $(READY) ## Measure the ratios in docs/benchmarks.md
+	$(BIN)/python -m tests.bench

@@ -1,0 +1,3 @@
+from daskstack.components.program import main
+
+main()

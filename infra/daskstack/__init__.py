@@ -1,0 +1,19 @@
+"""Dask clusters as Pulumi stacks."""
+
+from typing import TYPE_CHECKING
+
+from daskstack.errors import ConfigError, DaskStackError, VersionMismatchError
+
+if TYPE_CHECKING:
+    from daskstack.cluster import Cluster
+
+__all__ = ["Cluster", "ConfigError", "DaskStackError", "VersionMismatchError"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, so that nodes import no client code and the command line imports no Dask.
+    if name == "Cluster":
+        from daskstack.cluster import Cluster
+
+        return Cluster
+    raise AttributeError(f"module 'daskstack' has no attribute {name!r}")

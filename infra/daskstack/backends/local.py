@@ -1,0 +1,111 @@
+"""The `local` target: a machine is a process group on loopback."""
+
+import functools
+import hashlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from daskstack import events, labels, versions
+from daskstack.backends import processes
+from daskstack.backends.kept import KEEPER, LOOPBACK, KeptBackend, log_path
+from daskstack.contracts import Identity, Machine, Manifest, NodeConfig, Runtime
+from daskstack.spec import Spec
+
+
+class LocalBackend(KeptBackend):
+    target = "local"
+
+    def __init__(self) -> None:
+        # Only a parent learns how a process ended.
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def scope(self) -> str:
+        return f"user {os.getuid()} on host {_host_id()}"
+
+    def preflight(self, spec: Spec) -> list[str]:
+        return []
+
+    def architecture(self) -> str:
+        return versions.this_environment().architecture
+
+    def inspect(self, image: str | None) -> tuple[None, Manifest]:
+        return None, versions.this_environment()
+
+    def machines(self, identity: Identity) -> list[Machine]:
+        found = {
+            marks[labels.MACHINE]: labels.machine_from(marks, str(process.pid), "running")
+            for process, marks in processes.labelled(leaders_only=True)
+            if marks.get(labels.CLUSTER_ID) == identity.cluster_id
+        }
+        for name, child in self._children.items():
+            if name not in found:
+                status = child.poll()
+                found[name] = labels.machine_from(
+                    {labels.MACHINE: name},
+                    str(child.pid),
+                    state="running" if status is None else "exited",
+                    cause="" if status is None else events.describe_exit(status),
+                )
+        return [machine for name, machine in sorted(found.items()) if name != KEEPER]
+
+    def terminate(self, identity: Identity, machines: Sequence[Machine]) -> None:
+        names = {machine.name for machine in machines}
+        processes.kill(
+            lambda marks: (
+                marks.get(labels.CLUSTER_ID) == identity.cluster_id
+                and marks.get(labels.MACHINE) in names
+            )
+        )
+        for name in names:
+            _remove_scratch(identity, log_path(identity, name))
+            if child := self._children.pop(name, None):
+                child.poll()
+
+    def _route(self, role: str) -> tuple[str, str]:
+        return LOOPBACK, LOOPBACK
+
+    def _start(self, config: NodeConfig, runtime: Runtime) -> str:
+        log = log_path(config.identity, config.machine)
+        child = processes.spawn("daskstack.node", config, labels.of_machine(config), log, runtime)
+        self._children[config.machine] = child
+        return str(child.pid)
+
+    def _remove_all(self, identity: Identity) -> None:
+        processes.kill(lambda marks: marks.get(labels.CLUSTER_ID) == identity.cluster_id)
+        for log in Path(identity.folder).glob("logs/*.log"):
+            _remove_scratch(identity, log)
+        # Where the logs are lost, the default place is the only one that we know.
+        for folder in Path(tempfile.gettempdir()).iterdir():
+            if folder.name.startswith(labels.scratch_prefix(identity)):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_scratch(identity: Identity, log: Path) -> None:
+    """A machine that is killed cannot clean up, but it has logged where its scratch is."""
+    with suppress(FileNotFoundError), log.open(errors="replace") as file:
+        for event in events.read(file.read(65536)):
+            folder = Path(event.message)
+            if event.kind == events.SCRATCH and folder.name.startswith(
+                labels.scratch_prefix(identity)
+            ):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@functools.cache
+def _host_id() -> str:
+    """Not the host name where there is better: a laptop's changes with its network."""
+    unique = ""
+    with suppress(OSError):
+        unique = Path("/etc/machine-id").read_text().strip()
+    with suppress(OSError):
+        command = ["/usr/sbin/ioreg", "-rd1", "-c", "IOPlatformExpertDevice"]  # macOS
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout
+        unique = "".join(re.findall(r'"IOPlatformUUID" = "(.+)"', listing))
+    return hashlib.sha256(unique.encode()).hexdigest()[:12] if unique else socket.gethostname()

@@ -1,0 +1,256 @@
+"""One function a command."""
+
+import secrets
+import shlex
+import time
+
+import click
+
+from daskstack import progress
+from daskstack.cli import options, output
+from daskstack.errors import ConfigError
+
+Pairs = tuple[str, ...]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="daskstack")
+def daskstack() -> None:
+    """Dask clusters as Pulumi stacks.
+
+    Exit status: 0 done, 1 failed, 2 bad input, 3 something is still running that should not be.
+    """
+
+
+@daskstack.command()
+@options.name
+@options.settings
+@click.option("--rebuild", is_flag=True, help="Resolve and build the image afresh.")
+@options.yes
+def up(name: str, file: str | None, pairs: Pairs, rebuild: bool, yes: bool) -> None:
+    """Create or update a cluster, and wait until it has computed."""
+    from daskstack.lifecycle import inputs
+    from daskstack.lifecycle.up import up
+
+    stack = up(name, inputs.layers(file, pairs), options.confirmation(yes), rebuild=rebuild)
+    click.echo(stack.runtime.endpoint.address)
+
+
+@daskstack.command()
+@options.name
+@options.settings
+@options.as_json
+def preview(name: str, file: str | None, pairs: Pairs, as_json: bool) -> None:
+    """Show what `up` would do, and create nothing."""
+    from daskstack.lifecycle import inputs
+    from daskstack.lifecycle.preview import preview
+
+    output.emit(preview(name, inputs.layers(file, pairs)), as_json, output.preview)
+
+
+@daskstack.command(cls=options.TakesCommand)
+@click.argument("name", required=False)
+@options.settings
+@options.yes
+def run(name: str | None, file: str | None, pairs: Pairs, yes: bool, command: list[str]) -> int:
+    """Run a command whose plain Client() connects.
+
+    A cluster that this creates is destroyed however the command ends.
+    """
+    from daskstack.lifecycle import inputs
+    from daskstack.lifecycle.run import run
+
+    name = f"run-{secrets.token_hex(3)}" if name is None else name
+    return run(name, inputs.layers(file, pairs), command, options.confirmation(yes))
+
+
+@daskstack.command()
+@options.name
+@options.yes
+def destroy(name: str, yes: bool) -> None:
+    """Remove a cluster, whatever state it is in."""
+    from daskstack.lifecycle.destroy import destroy
+
+    if destroy(name, options.confirmation(yes)):
+        click.echo(f"Nothing of {name} is left.")
+    else:
+        click.echo(
+            f"There is no cluster named {name}. If its state was lost, try `daskstack sweep`."
+        )
+
+
+@daskstack.command()
+@options.as_json
+def ls(as_json: bool) -> None:
+    """List clusters."""
+    from daskstack.lifecycle.status import summaries
+
+    output.emit(summaries(), as_json, output.clusters)
+
+
+@daskstack.command()
+@options.name
+@options.as_json
+def status(name: str, as_json: bool) -> None:
+    """Show a cluster's machines, and what has happened to them."""
+    from daskstack.lifecycle import state
+    from daskstack.lifecycle.status import status
+
+    output.emit(status(state.require(name)), as_json, output.status)
+
+
+@daskstack.command()
+@options.name
+@click.argument("machine", required=False)
+@click.option("--follow", is_flag=True, help="Go on until the cluster ends.")
+def logs(name: str, machine: str | None, follow: bool) -> None:
+    """Print every machine's log, or one's by its name or id."""
+    from daskstack.lifecycle import history, state
+
+    for source, line in history.lines(state.require(name, secrets=False), machine, follow):
+        click.echo(line if machine else f"{source} | {line}")
+
+
+@daskstack.command(context_settings={"ignore_unknown_options": True})
+@options.name
+@click.argument("n")
+def scale(name: str, n: str) -> None:
+    """Ask for N worker machines. Those that leave hand over their data first."""
+    from daskstack.lifecycle import scaling, state
+
+    scaling.resize(state.require(name), n)
+    click.echo(f"{name} is scaling to {n} workers.")
+
+
+@daskstack.command()
+@options.name
+def env(name: str) -> None:
+    """Print shell exports that make a plain Client() connect."""
+    from daskstack.lifecycle import connection, state
+
+    stack = state.require(name)
+    connection.attach(stack, refuse=False)  # The client may well be another environment.
+    for variable, value in connection.client_environment(stack).items():
+        click.echo(f"export {variable}={shlex.quote(value)}")
+
+
+@daskstack.command()
+@options.name
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free one.")
+def dashboard(name: str, port: int) -> None:
+    """Serve the Dask dashboard on a loopback port, until Ctrl-C."""
+    import asyncio
+
+    from daskstack.lifecycle import connection, state
+    from daskstack.lifecycle.dashboard import Dashboard
+
+    stack = state.require(name)
+    proxy = Dashboard(stack.runtime.endpoint, stack.keys, port)
+    connection.ask(stack)
+    click.echo(proxy.link)
+    loop = asyncio.new_event_loop()
+    loop.call_soon(proxy.serve)
+    loop.run_forever()
+
+
+@daskstack.command(cls=options.TakesCommand)
+@options.name
+def pulumi(name: str, command: list[str]) -> None:
+    """Run plain Pulumi with this cluster's project, backend and passphrase."""
+    from daskstack.lifecycle import passthrough
+
+    passthrough.execute(name, command)
+
+
+@daskstack.command()
+@options.name
+def doctor(name: str) -> None:
+    """Find out why you cannot connect."""
+    from daskstack.lifecycle import state
+    from daskstack.lifecycle.status import diagnose
+
+    for stage in diagnose(state.require(name)):
+        click.echo(f"ok: {stage}")
+
+
+@daskstack.command()
+@click.argument("cluster_ids", nargs=-1, metavar="[CLUSTER_ID]...")
+@options.settings
+@click.option(
+    "--delete", is_flag=True, help="Delete those picked, or else those past their deadline."
+)
+@options.yes
+@options.as_json
+def sweep(
+    cluster_ids: Pairs, file: str | None, pairs: Pairs, delete: bool, yes: bool, as_json: bool
+) -> None:
+    """Find clusters on a target by their labels, with no state."""
+    from daskstack import spec
+    from daskstack.contracts import timestamp
+    from daskstack.events import describe_duration
+    from daskstack.lifecycle import inputs
+    from daskstack.lifecycle.sweep import search
+
+    target = spec.validate(spec.merge(*inputs.layers(file, pairs))).target
+    found = {cluster.identity.cluster_id: cluster for cluster in search(target)}
+    if unknown := set(cluster_ids) - found.keys():
+        raise ConfigError(
+            f"No cluster on {target} has the id {', '.join(unknown)}. `daskstack sweep` lists them."
+        )
+    found = {id: cluster for id, cluster in found.items() if id in (cluster_ids or found)}
+    progress.say(f"Searched target {target}.")
+    rows = [
+        {
+            "cluster_id": id,
+            "name": cluster.identity.name,
+            "target": target,
+            "owner": cluster.identity.owner,
+            "created": timestamp(cluster.identity.created),
+            "age": describe_duration(max(time.time() - cluster.identity.created, 0)),
+            "deadline": timestamp(cluster.deadline),
+            "expired": cluster.expired,
+            "resources": [{"kind": r.kind, "id": r.id} for r in cluster.resources],
+        }
+        for id, cluster in found.items()
+    ]
+    output.emit(rows, as_json, output.leftovers)
+    for id, cluster in found.items() if delete else ():
+        title = f"{cluster.identity.name} ({id})"
+        if cluster_ids or cluster.expired:
+            options.confirmation(yes)(f"This deletes {title}.")
+        elif yes or not options.has_terminal():
+            progress.say(f"Kept {title}: it is not past its deadline. To pick it, add its id.")
+            continue
+        elif not click.confirm(f"Delete {title}?", err=True):
+            continue
+        with progress.step(f"Deleting {title}"):
+            cluster.delete()
+
+
+@daskstack.group()
+def image() -> None:
+    """Build the image that nodes run."""
+
+
+@image.command()
+@options.settings
+@click.option("--push", is_flag=True, help="Build in `registry`. This needs no Docker engine.")
+@click.option("--stack", metavar="NAME", help="Use this stack's settings, and set its image.")
+@click.option("--arch", type=click.Choice(["amd64", "arm64"]), help="Default: this machine's.")
+def build(file: str | None, pairs: Pairs, push: bool, stack: str | None, arch: str | None) -> None:
+    """Build an image of this environment, and print its pinned reference."""
+    from daskstack import images, spec, versions
+    from daskstack.lifecycle import inputs, passthrough
+    from daskstack.spec import text
+
+    given = inputs.layers(file, pairs)
+    config = passthrough.StackConfig(stack) if stack else None
+    stored = text.from_stack_config(config.read()) if config else {}
+    settings = spec.validate(spec.merge({"target": "docker"}, stored, *given))
+    if not isinstance(settings, spec.ImageSpec):
+        raise ConfigError(f"target {settings.target} runs no image. Set target to docker.")
+    built = images.build(settings, arch or versions.this_environment().architecture, push)
+    if config:
+        config.set("image", built.reference)
+        progress.say(f"It is now the image of stack {stack}.")
+    click.echo(built.reference)

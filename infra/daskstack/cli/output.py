@@ -1,0 +1,66 @@
+"""Results, on stdout."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+EVENTS_SHOWN = 20
+
+
+def emit(result: Any, as_json: bool, render: Callable[[Any], str]) -> None:
+    click.echo(json.dumps(result, indent=2) if as_json else render(result))
+
+
+def table(rows: Sequence[Mapping[str, Any]], *columns: str) -> str:
+    cells = [[column.upper().replace("_", " ") for column in columns]]
+    cells += [["-" if row[c] is None else str(row[c]) for c in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def clusters(rows: list[dict[str, Any]]) -> str:
+    return table(rows, "name", "target", "state", "deadline")
+
+
+def status(result: dict[str, Any]) -> str:
+    parts = [clusters([result])]
+    if result["machines"]:
+        parts.append(table(result["machines"], "name", "role", "id", "state"))
+    if events := result["events"]:
+        parts.append(table(events[-EVENTS_SHOWN:], "time", "machine", "kind", "message"))
+    if len(events) > EVENTS_SHOWN:
+        parts.append(f"--json has {len(events) - EVENTS_SHOWN} earlier events.")
+    return "\n\n".join(parts)
+
+
+def preview(result: dict[str, Any]) -> str:
+    nodes, hours = result["nodes"], result["machine_hours"]
+    least, most = nodes["n_workers"]
+    shape = ", ".join(f"{key} {value}" for key, value in nodes["worker"].items() if value)
+    sections = {
+        "Checks": result["checks"],
+        "Resources": [f"{step['action']:8}{step['type']}" for step in result["resources"]],
+        "Nodes": [
+            f"1 scheduler and {least if least == most else f'{least} to {most}'} workers ({shape})",
+            f"image: {nodes['image']}",
+            ", ".join(f"{name} {version}" for name, version in nodes["versions"].items()),
+        ],
+        "Worst case": [
+            f"{hours:g} machine-hours on {result['target']}, until {result['deadline']}"
+            if result["deadline"]
+            else "unbounded: cluster_timeout is none"
+        ],
+    }
+    return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+
+
+def leftovers(rows: list[dict[str, Any]]) -> str:
+    if not rows:
+        return "Nothing found."
+    counted = [
+        row | {"resources": len(row["resources"]), "expired": "yes" if row["expired"] else "no"}
+        for row in rows
+    ]
+    return table(counted, "cluster_id", "name", "target", "owner", "age", "expired", "resources")

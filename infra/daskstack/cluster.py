@@ -1,0 +1,232 @@
+"""A stack as a Dask cluster object.
+
+It is not a SpecCluster, whose close waits for the scheduler and so leaks when that is dead.
+"""
+
+import asyncio
+import atexit
+import html
+import math
+import os
+import secrets
+import time
+import warnings
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from typing import Any, Self
+
+from dask.utils import parse_timedelta
+from distributed import Client, Security
+from distributed.core import Status, rpc
+from distributed.deploy.cluster import Cluster as BaseCluster
+from distributed.utils import Log, Logs
+from distributed.versions import VersionMismatchWarning
+
+from daskstack import events, progress
+from daskstack.contracts import timestamp
+from daskstack.errors import ConfigError, DaskStackError
+from daskstack.lifecycle import connection, history, inputs, scaling, signals, state
+from daskstack.lifecycle.dashboard import Dashboard
+from daskstack.lifecycle.destroy import destroy_own
+from daskstack.lifecycle.state import Stack
+from daskstack.lifecycle.up import up
+
+PING_SECONDS = 2
+CLOSE_SECONDS = 5
+
+
+class Cluster(BaseCluster):
+    """Create or update the cluster `name`, as `daskstack up` does.
+
+    `close()` destroys it only if this object created it, unless `shutdown_on_close` says otherwise.
+    Leaving Python closes it too.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        file: str | PathLike[str] | None = None,
+        shutdown_on_close: bool | None = None,
+        **settings: Any,
+    ) -> None:
+        name = f"dask-{secrets.token_hex(3)}" if name is None else name
+        given = inputs.layers(file, keywords=settings)
+        self._prepare(name)
+
+        def adopt(stack: Stack, created: bool = True) -> None:
+            self._stack = stack
+            if created if shutdown_on_close is None else shutdown_on_close:
+                self._destroy_on_close = True
+
+        def refuse(question: str) -> None:
+            raise ConfigError(f"{question} Destroy it first, or use `daskstack up {name} --yes`.")
+
+        signals.exit_on_termination()
+        try:
+            adopt(up(name, given, refuse, to_connect=True, on_create=adopt), created=False)
+            self._attach()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def from_name(cls, name: str) -> Self:
+        """Attach to a live cluster. `close()` only detaches; `destroy()` destroys."""
+        stack = state.require(name)
+        self = cls.__new__(cls)
+        self._prepare(name)
+        self._stack = stack
+        try:
+            self._attach()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _prepare(self, name: str) -> None:
+        super().__init__(name=name, quiet=True)
+        self._destroy_on_close = False
+        self._dashboard: Dashboard | None = None
+        self._watching: asyncio.Task[None] | None = None
+        self._pid = os.getpid()
+        atexit.register(self._close_at_exit)
+
+    def _attach(self) -> None:
+        connection.attach(self._stack, warn=partial(warnings.warn, category=VersionMismatchWarning))
+        keys = self._stack.keys
+        self.security = Security(
+            require_encryption=True,
+            tls_ca_file=keys.ca,
+            tls_client_cert=keys.cert,
+            tls_client_key=keys.key,
+        )
+        self._loop_runner.start()
+        self.sync(self._start, callback_timeout=self._stack.policy.connect_timeout)
+
+    async def _start(self) -> None:
+        arguments = self.security.get_connection_args("client")
+        self.scheduler_comm = rpc(self._stack.runtime.endpoint.address, connection_args=arguments)
+        await super()._start()
+        self._watching = asyncio.create_task(self._watch_scheduler())
+
+    async def _watch_scheduler(self) -> None:
+        """Fail waiting clients when the scheduler goes silent. Dask's would wait for ever."""
+        patience, silence = self._stack.policy.silence_timeout or math.inf, 0
+        assert self.scheduler_comm
+        while silence <= patience:
+            await asyncio.sleep(PING_SECONDS)
+            began = time.monotonic()
+            try:
+                await asyncio.wait_for(self.scheduler_comm.echo(), PING_SECONDS)
+                silence = 0
+            except OSError:
+                silence += PING_SECONDS + min(round(time.monotonic() - began), PING_SECONDS)
+        for client in self._clients():
+            if client.scheduler_comm:
+                why = events.describe_silence("the scheduler", patience)
+                progress.warn(f"{self.name}: {why}. Try `daskstack doctor {self.name}`.")
+                client.scheduler_comm.abort()
+
+    def _clients(self) -> list[Client]:
+        return [client for client in list(Client._instances) if client.cluster is self]
+
+    def get_client(self) -> Client:
+        for client in self._clients():
+            if client.status == "running":
+                return client
+        connection.ask(self._stack)  # Its errors say why; Dask's say only "timed out".
+        return Client(self, timeout=self._stack.policy.connect_timeout)
+
+    def scale(self, n: int) -> None:
+        """Ask for `n` worker machines, and stop adapting. It returns at once."""
+        scaling.resize(self._stack, n)
+
+    def adapt(self, minimum: int = 0, maximum: float = math.inf) -> None:  # type: ignore[override]
+        """Have the scheduler keep between these numbers of machines, as the work demands."""
+        if maximum == math.inf:
+            maximum = connection.ask(self._stack).policy.ceiling
+        scaling.resize(self._stack, [minimum, maximum])
+
+    def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> None:
+        """Wait for this many machines, by default for up to `start_timeout`."""
+        if n_workers > (most := connection.ask(self._stack).policy.maximum):
+            raise ConfigError(
+                f"{n_workers} worker machines will never come: {self.name} is set to at most "
+                f"{most}. Call scale({n_workers}) first."
+            )
+        connection.wait_for(
+            self._stack,
+            lambda report: list(report.machines.values()).count("running") >= n_workers,
+            timeout=None if timeout is None else parse_timedelta(timeout),
+        )
+
+    def get_logs(self, cluster: bool = True, scheduler: bool = True, workers: bool = True) -> Logs:
+        """Each machine's log by its name, whether or not the scheduler lives."""
+        wanted = {"keeper": cluster, "scheduler": scheduler}
+        names = self._stack.backend.log_names(self._stack.identity)
+        return Logs({n: Log(history.log(self._stack, n)) for n in names if wanted.get(n, workers)})
+
+    @property
+    def dashboard_link(self) -> str:
+        if self.status != Status.running:
+            return ""
+        if not self._dashboard:
+            self._dashboard = Dashboard(self._stack.runtime.endpoint, self._stack.keys)
+            assert self.loop
+            self.loop.add_callback(self._dashboard.serve)
+        return self._dashboard.link
+
+    def close(self, timeout: float | None = None) -> None:
+        try:
+            self._detach(timeout or CLOSE_SECONDS)
+        finally:
+            if self._destroy_on_close:
+                destroy_own(self._stack)
+                self._destroy_on_close = False
+            atexit.unregister(self._close_at_exit)
+
+    def destroy(self) -> None:
+        """Close, and destroy the cluster whoever created it."""
+        self._destroy_on_close = True
+        self.close()
+
+    def _detach(self, timeout: float) -> None:
+        """Whatever state the scheduler is in, this neither fails nor takes long."""
+        if self._loop_runner.is_started():
+            for client in self._clients():
+                with suppress(Exception):
+                    client.close(timeout=timeout)
+            with suppress(Exception):
+                self.sync(self._close, callback_timeout=timeout)
+            self._loop_runner.stop()
+        self.status = Status.closed
+
+    async def _close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        if self._dashboard:
+            self._dashboard.stop()
+        await super()._close()
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._pid:  # A forked child does not own its parent's cluster.
+            try:
+                self.close()
+            except DaskStackError as error:
+                progress.say(f"error: {error}")
+
+    def _repr_html_(self, cluster_status: str | None = None) -> str:
+        facts = {
+            "Status": self.status.name,
+            "Target": self._stack.identity.target,
+            "Deadline": timestamp(self._stack.policy.deadline) or "none",
+            "On close": "destroy" if self._destroy_on_close else "detach",
+        }
+        cells = [
+            f'<td style="text-align: left;"><strong>{key}:</strong> {html.escape(value)}</td>'
+            for key, value in facts.items()
+        ]
+        rows = "<tr>{}{}</tr><tr>{}{}</tr>".format(*cells)
+        return str(super()._repr_html_(cluster_status=rows))

@@ -1,0 +1,26 @@
+"""The Pulumi program: stack config, to spec, to DaskCluster, to outputs."""
+
+import pulumi
+from pulumi.runtime import config as stack_config
+
+from daskstack.components.dask_cluster import OUTPUTS, DaskCluster
+from daskstack.contracts import PROJECT
+from daskstack.errors import ConfigError
+from daskstack.spec import text
+
+
+def main() -> None:
+    # pulumi.Config cannot list its keys, and a key that nobody asks for would be ignored.
+    config = stack_config.get_config_env() | stack_config.CONFIG.get()
+    environ = f"{PROJECT}:environ"
+    if environ in config and not stack_config.is_config_secret(environ):
+        pulumi.warn(
+            "environ is stored as plain text in the stack's config and history. "
+            "Set it with: pulumi config set --secret --path environ.NAME"
+        )
+    try:
+        cluster = DaskCluster(pulumi.get_stack(), **text.from_stack_config(config))
+    except ConfigError as error:
+        raise pulumi.RunError(str(error)) from None
+    for name in OUTPUTS:
+        pulumi.export(name, getattr(cluster, name))

@@ -1,0 +1,40 @@
+"""The resources of a cluster. Their types and names are part of the stored format."""
+
+from pulumi import Input, Output, ResourceOptions, dynamic
+
+from daskstack.components import providers
+
+
+class _Resource(dynamic.Resource):
+    provider_class: type[dynamic.ResourceProvider]
+    made: tuple[str, ...] = ()
+
+    def __init__(self, name: str, opts: ResourceOptions, /, **inputs: Input[str]) -> None:
+        secret = ResourceOptions(additional_secret_outputs=["credentials"])
+        properties = {**inputs, **dict.fromkeys(self.made)}
+        super().__init__(self.provider_class(), name, properties, opts.merge(secret))
+
+
+class Identity(_Resource, module="daskstack", name="Identity"):
+    provider_class = providers.IdentityProvider
+    made = ("identity", "credentials")
+    identity: Output[str]
+    credentials: Output[str]
+
+
+class Network(_Resource, module="daskstack", name="Network"):
+    provider_class = providers.NetworkProvider
+
+
+class Scheduler(_Resource, module="daskstack", name="Scheduler"):
+    provider_class = providers.SchedulerProvider
+    made = ("runtime",)
+    runtime: Output[str]
+
+
+class WorkerPool(_Resource, module="daskstack", name="WorkerPool"):
+    provider_class = providers.WorkerPoolProvider
+
+
+class Settings(_Resource, module="daskstack", name="Settings"):
+    provider_class = providers.SettingsProvider

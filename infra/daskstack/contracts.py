@@ -1,0 +1,211 @@
+"""What crosses processes and releases: stack state, node config and the control API.
+
+All of it is JSON. Readers skip fields that they do not know, so a later release may add a field
+with a default. It may not rename or remove one.
+"""
+
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+FORMAT = 1
+PROJECT = "daskstack"
+SCHEDULER = "scheduler"  # The scheduler machine's name. Workers are `worker-` and a random suffix.
+MANIFEST_PATH = "/opt/daskstack/manifest.json"
+
+# Resource types are part of the stored format.
+RESOURCE_TYPE = "pulumi-python:dynamic/daskstack:{}"
+
+Role = Literal["scheduler", "worker"]
+T = TypeVar("T")
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Identity(Message, frozen=True):
+    """Which cluster something belongs to. It is in the state, and on everything as a label."""
+
+    cluster_id: str
+    name: str
+    target: str
+    scope: str  # The account, engine or host outside which "not found" proves nothing.
+    owner: str
+    created: float
+    folder: str
+
+
+class Keys(Message, frozen=True):
+    """One role's credentials, as PEM."""
+
+    ca: str
+    cert: str
+    key: str
+
+
+class Endpoint(Message, frozen=True):
+    host: str
+    port: int
+    http_port: int
+
+    @property
+    def address(self) -> str:
+        return f"tls://{self.host}:{self.port}"
+
+
+class Manifest(Message, frozen=True):
+    """What an image or environment holds. `versions` includes "python"."""
+
+    versions: dict[str, str]
+    architecture: str
+
+
+class Policy(Message, frozen=True):
+    """What can change on a live cluster without restarting its scheduler. None means off."""
+
+    minimum: int
+    maximum: int
+    ceiling: int
+    created: float
+    deadline: float | None
+    idle_timeout: float | None
+    start_timeout: float | None
+    connect_timeout: float
+    silence_timeout: float | None
+    drain_timeout: float
+    worker_lifetime: float | None
+
+
+class Sizing(Message, frozen=True):
+    """One worker machine."""
+
+    processes: int = 1
+    threads: int | None = None
+    cpu: int | None = None
+    memory: int | None = None
+    gpus: int = 0
+    share: float = 1  # How much of its host it takes where `cpu` or `memory` is not given.
+
+
+class Template(Message, frozen=True):
+    """What a machine is made from. It holds secrets, and changing it replaces the machine."""
+
+    role: Role
+    keys: Keys
+    image: str | None
+    environ: dict[str, str]
+    dask_config: dict[str, Any]
+    tags: dict[str, str]
+    local_directory: str | None
+    sizing: Sizing
+
+
+class Runtime(Message, frozen=True):
+    """What is settled when the scheduler is created, and holds for its workers too."""
+
+    endpoint: Endpoint  # As clients dial it.
+    manifest: Manifest
+    image: str | None
+    python: str
+    working_directory: str
+
+
+class NodeConfig(Message, frozen=True):
+    """All that a machine is told when it starts."""
+
+    identity: Identity
+    machine: str
+    template: Template
+    policy: Policy
+    scheduler: Endpoint  # As nodes dial it.
+    listen: str | None  # None: whichever address leads to the scheduler.
+    versions: dict[str, str]  # The machine refuses to start with others.
+
+
+class KeeperConfig(Message, frozen=True):
+    identity: Identity
+    template: Template
+    policy: Policy
+    runtime: Runtime
+
+
+class Credentials(Message, frozen=True):
+    scheduler: Keys
+    worker: Keys
+    client: Keys
+
+
+class Machine(Message, frozen=True):
+    id: str
+    name: str
+    role: Role
+    state: str  # Backends say running or exited; the scheduler adds starting and draining.
+    generation: str = ""
+    cause: str = ""  # Why it exited.
+
+
+class Listing(Message, frozen=True):
+    """The worker pool, as its keeper sees it."""
+
+    generation: str  # Names the template. Workers made from another are drained and replaced.
+    machines: list[Machine]
+
+
+class Orders(Message, frozen=True):
+    """The scheduler's answer to a listing of the pool."""
+
+    size: int
+    release: list[str]
+    policy: Policy
+
+
+class Event(Message, frozen=True):
+    time: float
+    kind: str
+    machine: str
+    message: str
+
+
+class Heartbeat(Message, frozen=True):
+    """From a worker machine to the scheduler."""
+
+    machine: str
+    events: list[Event]
+    leaving: str  # Why it must go, if it must.
+    grace: float  # The seconds that it has left.
+
+
+class HeartbeatReply(Message, frozen=True):
+    released: bool
+    policy: Policy
+
+
+class Report(Message, frozen=True):
+    """The scheduler's view of its cluster."""
+
+    versions: dict[str, str]
+    generation: str
+    started: bool  # It has been ready at least once.
+    ready: bool  # The workers asked for have joined and computed together.
+    problem: str  # Why it will not become ready.
+    pool_answers: bool
+    policy: Policy
+    machines: dict[str, str]
+    events: list[Event]
+
+
+def dumps(value: object) -> str:
+    return msgspec.json.encode(value, order="deterministic").decode()
+
+
+def loads(text: str | bytes, kind: type[T]) -> T:
+    return msgspec.json.decode(text, type=kind)
+
+
+def timestamp(seconds: float | None) -> str | None:
+    """The form in which outputs and `--json` give a time."""
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,66 @@
+"""Events are lines in a machine's log, so they can be read when the machine is dead."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import msgspec
+
+from daskstack.contracts import Event, Role, dumps, loads
+
+MARKER = "daskstack-event "
+ENDED = "ended"  # The cluster is over.
+EXIT = "exit"  # A worker machine's last words.
+LISTENING = "listening"  # The scheduler has finished starting.
+SCRATCH = "scratch"  # Its message is the path of the machine's scratch folder.
+
+DEADLINE_PASSED = "the deadline passed (cluster_timeout)"
+
+
+def record(kind: str, machine: str, message: str) -> Event:
+    event = Event(time=time.time(), kind=kind, machine=machine, message=message)
+    with suppress(OSError):  # A full disk must not stop a shutdown.
+        os.write(2, f"{MARKER}{dumps(event)}\n".encode())
+    return event
+
+
+def last_kind(role: Role) -> str:
+    return ENDED if role == "scheduler" else EXIT
+
+
+def read(log: str) -> list[Event]:
+    found = []
+    for line in log.split("\n"):
+        if MARKER in line:
+            with suppress(msgspec.DecodeError):
+                found.append(loads(line.partition(MARKER)[2], Event))
+    return found
+
+
+def describe_exit(status: int) -> str:
+    """`status` is negative for a signal, as subprocess gives it."""
+    if status >= 0:
+        return f"exit code {status}"
+    try:
+        return f"signal {signal.Signals(-status).name}"
+    except ValueError:
+        return f"signal {-status}"
+
+
+def describe_silence(who: str, seconds: float) -> str:
+    return f"{who} did not answer for {describe_duration(seconds)} (silence_timeout)"
+
+
+def describe_duration(seconds: float) -> str:
+    """As a user would type it: 5400 is "1h30m"."""
+    hours, rest = divmod(round(seconds), 3600)
+    parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
+
+
+def describe_missing_keeper(cluster: str) -> str:
+    return (
+        "the keeper is not running, so no worker can be added or replaced. "
+        f"Start it again with: daskstack up {cluster}"
+    )

@@ -1,0 +1,93 @@
+"""An image's two layers, as tar files that depend only on their content."""
+
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from daskstack.contracts import MANIFEST_PATH, Manifest, dumps
+
+ROOT = PurePosixPath(MANIFEST_PATH).parent
+HOME, USER_ID = "home/dask", 1000
+# Installers' notes on where a package came from, which may hold a password.
+NOT_SHIPPED = {"__pycache__", ".lock", "direct_url.json", "uv_build.json", "uv_cache.json"}
+
+Files = Mapping[str, Path]
+
+
+def walk(folder: Path, skip: set[str] = NOT_SHIPPED) -> dict[str, Path]:
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = set(folders) - skip
+        for name in set(names) - skip:
+            found[Path(parent, name).relative_to(folder).as_posix()] = Path(parent, name)
+    return found
+
+
+def digest(files: Files) -> str:
+    total = hashlib.sha256()
+    for name in sorted(files):
+        if not name.endswith(".dist-info/RECORD"):  # It hashes what we do not ship.
+            total.update(
+                f"{name}\0".encode() + hashlib.sha256(_portable(name, files[name])).digest()
+            )
+    return total.hexdigest()
+
+
+def write_packages(site: Path, output: Path) -> None:
+    with tarfile.open(output, "w") as archive:
+        _add_site(archive, site, ROOT / "packages")
+
+
+def write_project(files: Files, manifest: Manifest, output: Path) -> None:
+    site = output.with_suffix(".site")
+    for name, source in files.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, site / name)
+    with tarfile.open(output, "w") as archive:
+        _add_site(archive, site, ROOT / "project")
+        _add(archive, MANIFEST_PATH.lstrip("/"), dumps(manifest).encode())
+        _add_folder(archive, "home")
+        _add_folder(archive, HOME, owner=USER_ID)
+
+
+def _add_site(archive: tarfile.TarFile, site: Path, place: PurePosixPath) -> None:
+    # The client's Python minor is the image's, and bytecode has no architecture. Files that do
+    # not compile, such as templates, are no error, as with pip.
+    options = ["-qq", "-j0", "--invalidation-mode", "unchecked-hash", "-s", site, "-p", place]
+    subprocess.run([sys.executable, "-Wignore", "-m", "compileall", *map(str, options), site])
+    files = walk(site, NOT_SHIPPED - {"__pycache__"})
+    inside = place.relative_to("/")
+    for folder in sorted({parent for name in files for parent in (inside / name).parents[:-1]}):
+        _add_folder(archive, str(folder))
+    for name, path in sorted(files.items()):
+        _add(archive, str(inside / name), _portable(name, path), os.access(path, os.X_OK))
+
+
+def _portable(name: str, path: Path) -> bytes:
+    """A file's content, with a script pointed at the image's Python instead of ours."""
+    content = path.read_bytes()
+    if name.startswith("bin/") and content.startswith(b"#!"):
+        first, _, rest = content.partition(b"\n")
+        if rest.startswith(b"'''exec'"):  # The form for a path that is long or has spaces.
+            first, rest = b"python", rest.split(b"\n", 2)[2]
+        if b"python" in first:
+            return b"#!/usr/bin/env python3\n" + rest
+    return content
+
+
+def _add(archive: tarfile.TarFile, name: str, content: bytes, executable: bool = False) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode = len(content), 0o755 if executable else 0o644
+    archive.addfile(entry, io.BytesIO(content))
+
+
+def _add_folder(archive: tarfile.TarFile, name: str, owner: int = 0) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.mode, entry.uid, entry.gid = tarfile.DIRTYPE, 0o755, owner, owner
+    archive.addfile(entry)

@@ -1,0 +1,139 @@
+"""The user's own code, staged in the cache as it will be installed."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from daskstack import paths
+from daskstack.errors import ConfigError
+from daskstack.images import recipe, uv
+from daskstack.images.layers import NOT_SHIPPED, walk
+from daskstack.images.wants import Package, Platform, Project
+
+
+class Staged:
+    """A folder laid out like site-packages, holding one distribution."""
+
+    def __init__(self, folder: Path, project: Project) -> None:
+        self.folder, self.project = folder, project
+        self.distribution = next(iter(metadata.distributions(path=[str(folder)])))
+        self.name: str = canonicalize_name(self.distribution.name)
+
+    def dependencies(self, platform: Platform) -> list[Package]:
+        extras = ["", *self.project.extras]
+        return [
+            Package(requirement, f"a dependency of {self.name}")
+            for requirement in map(Requirement, self.distribution.requires or [])
+            if any(platform.needs(requirement, extra) for extra in extras)
+        ]
+
+
+def stage(project: Project, platform: Platform, index: Mapping[str, str], fresh: bool) -> Staged:
+    source = project.source
+    if isinstance(source, str) and "://" not in source and not Path(source).exists():
+        raise ConfigError(f"{source} ({project.origin}) does not exist. Reinstall or remove it.")
+    key = hashlib.sha256(f"{platform} {recipe.PYTHON} {_fingerprint(source)}".encode())
+    folder = paths.private_folder(paths.cache() / "projects") / key.hexdigest()[:24]
+    if fresh or not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+            site = Path(work, "site")
+            if isinstance(source, str):
+                _install(source, project.origin, site, platform, index)
+            else:
+                _copy(source, project.origin, site, platform)
+            if fresh:
+                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # Another build was quicker.
+                site.rename(folder)
+    return Staged(folder, project)
+
+
+def daskstack_files() -> dict[str, Path]:
+    """The running daskstack itself, so that client and nodes always speak the same protocol."""
+    package = Path(paths.__file__).parent
+    found = {f"daskstack/{name}": path for name, path in walk(package).items()}
+    return found | {"sitecustomize.py": recipe.FOLDER / "sitecustomize.py"}
+
+
+def _install(
+    source: str, origin: str, site: Path, platform: Platform, index: Mapping[str, str]
+) -> None:
+    try:
+        if Path(source).is_dir():
+            wheels = site.with_name("wheels")
+            try:
+                uv.run("build", "--out-dir", wheels, source, index=index)  # By way of an sdist,
+            except uv.UvError:  # which keeps a stale build/ out, unless the sdist is incomplete.
+                uv.run("build", "--wheel", "--out-dir", wheels, source, index=index)
+            source = str(next(wheels.glob("*.whl")))
+        listing = site.with_name("source.txt")  # A URL may hold a password, so not in argv.
+        listing.write_text(source if "://" in source else Path(source).as_uri())
+        options = ["--no-deps", "--refresh", "--target", str(site), *platform.uv_options]
+        uv.run("pip", "install", "-r", listing, *options, index=index)
+    except uv.UvError as error:
+        raise ConfigError(
+            f"Cannot build {uv.redact(source)} ({origin}) for linux/{platform.architecture}:\n"
+            f"{error}\nMend its build, or put it in base_image and leave it out of requirements."
+        ) from None
+
+
+def _copy(distribution: metadata.Distribution, origin: str, site: Path, platform: Platform) -> None:
+    if not platform.can_run(distribution):
+        raise ConfigError(
+            f"{origin} is compiled for this machine, not for linux/{platform.architecture}. "
+            "List a Linux wheel of it in a requirements file, or put it in base_image."
+        )
+    for file in distribution.files or []:
+        is_script = file.parts[0] == ".." and file.parent.name == "bin"
+        inside = file.parts[0] != ".." and not NOT_SHIPPED.intersection(file.parts)
+        if (inside or is_script) and (installed := Path(str(file.locate()))).is_file():
+            copy = site / "bin" / file.name if is_script else site / file
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(installed, copy)
+
+
+def _fingerprint(source: str | metadata.Distribution) -> str:
+    """Changes whenever the staged files might. It reads no file's content, to be quick."""
+    if not isinstance(source, str):
+        return _stamps(Path(str(file.locate())) for file in source.files or [])
+    if "://" in source:
+        return source
+    return _stamps(_source_files(Path(source)) if Path(source).is_dir() else [Path(source)])
+
+
+def _stamps(found: Iterable[Path]) -> str:
+    stamps = []
+    for path in sorted(found):
+        with suppress(OSError):
+            stamps.append(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}")
+    return "\n".join(stamps)
+
+
+def _source_files(folder: Path) -> list[Path]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=60)
+        if names := os.fsdecode(listing.stdout).split("\0")[:-1]:
+            return [folder / n for n in names if not any(map(_is_by_product, Path(n).parts))]
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [
+            name
+            for name in folders
+            if not _is_by_product(name) and not Path(parent, name, "pyvenv.cfg").exists()
+        ]
+        found += [Path(parent, name) for name in names]
+    return found
+
+
+def _is_by_product(name: str) -> bool:
+    return name == "__pycache__" or name.startswith(".") or name.endswith(".egg-info")

@@ -1,0 +1,151 @@
+"""The sources that `requirements` lists: the scan, the shipped locks, and the user's files."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from daskstack import files
+from daskstack.errors import ConfigError
+from daskstack.images import recipe, scan
+from daskstack.images.uv import redact
+from daskstack.images.wants import Package, Platform, Project, Wants
+
+_SHORT_OPTIONS = {"-r": "requirement", "-c": "constraint", "-e": "editable"}
+_SHORT_OPTIONS |= {"-i": "index-url", "-f": "find-links"}
+_INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "trusted-host")
+_ALWAYS_SO = ("require-hashes", "prefer-binary")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+def gather(sources: Sequence[str], platform: Platform) -> Wants:
+    wants, here = Wants(), scan.installed()
+    shipped = [name for name in ("gpu", "cpu") if name in sources]
+    _Reader(wants, platform, "daskstack's node").read(recipe.FOLDER / "node.in")
+    for name in shipped:
+        reader = _Reader(wants, platform, f"the {name} lock")
+        for part in {"cpu", name}:  # The gpu lock builds on the cpu one.
+            reader.read(recipe.FOLDER / part / "requirements.in")
+    for source in sources:
+        if source == "current":
+            scan.add_current(wants, here)
+        elif source not in shipped:
+            _Reader(wants, platform).read(Path(source))
+    # Where a source leaves a version open, agree with the lock asked for, or else with the client.
+    hashed = [package for package in wants.packages if package.hashes]
+    locks = [pin for name in shipped for pin in _shipped_lock(name, platform)]
+    ranked = [here, locks] if "current" in sources else [locks, here]
+    wants.preferences = [*hashed, *ranked[0], *ranked[1], *_shipped_lock("cpu", platform)]
+    return wants
+
+
+def _shipped_lock(name: str, platform: Platform) -> list[Package]:
+    return read_lock(recipe.FOLDER / name / "requirements.lock", platform)
+
+
+def read_lock(path: Path, platform: Platform) -> list[Package]:
+    wants = Wants()
+    _Reader(wants, platform).read(path)
+    return wants.packages
+
+
+class _Reader:
+    """Reads pip's requirements format, and pyproject.toml, into `wants`."""
+
+    def __init__(self, wants: Wants, platform: Platform, origin: str = "") -> None:
+        self.wants, self.platform, self.origin = wants, platform, origin
+        self._seen: set[tuple[Path, bool]] = set()
+
+    def read(self, path: Path, constraint: bool = False) -> None:
+        if (path.resolve(), constraint) in self._seen:
+            return None
+        self._seen.add((path.resolve(), constraint))
+        if path.suffix == ".toml":
+            return self._read_pyproject(path)
+        if path.suffix in (".yml", ".yaml"):
+            raise ConfigError(
+                f"requirements: {path} looks like a conda file. Activate that environment and "
+                "use `current`, or give a requirements file."
+            )
+        for number, line in _logical_lines(files.read_text(path)):
+            origin = self.origin or f"{path}, line {number}"
+            if line.startswith("-"):
+                self._option(line, path.parent, origin)
+            else:
+                self._requirement(line, path.parent, origin, constraint)
+
+    def _read_pyproject(self, path: Path) -> None:
+        try:
+            document = tomllib.loads(files.read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{path} is not TOML: {error}. Mend that line.") from None
+        if "build-system" in document:  # A package, whose metadata lists its dependencies.
+            self.wants.projects.append(Project(str(path.parent), str(path)))
+        elif "dependencies" in document.get("project", {}):
+            for line in document["project"]["dependencies"]:
+                self._requirement(str(line), path.parent, str(path), constraint=False)
+        else:
+            raise ConfigError(f"{path} has no [build-system] or [project] dependencies. Add one.")
+
+    def _option(self, line: str, folder: Path, origin: str) -> None:
+        match = re.fullmatch(r"(--[\w-]+|-\w?)[=\s]*(.*)", line)
+        assert match
+        name, value = _SHORT_OPTIONS.get(match[1], match[1].lstrip("-")), match[2].strip("\"'")
+        if name in ("requirement", "constraint") and value:
+            self.read(folder / value, constraint=name == "constraint")
+        elif name == "editable" and value:
+            self._project(value, folder, origin)
+        elif name in _INDEX_OPTIONS and value:
+            if name == "find-links" and "://" not in value:
+                value = str(folder / value)
+            earlier = "" if name == "index-url" else self.wants.index.get(name, "")
+            self.wants.index[name] = f"{earlier} {value}".strip()
+        elif name not in _ALWAYS_SO:
+            raise ConfigError(f"{origin}: {redact(line)} is not supported here. Remove it.")
+
+    def _requirement(self, line: str, folder: Path, origin: str, constraint: bool) -> None:
+        text, *hashes = (part.strip() for part in re.split(r"\s--hash[=\s]", line))
+        if re.match(r"[./~]|[\w+]+://", text) or (text.endswith(_ARCHIVES) and "@" not in text):
+            return self._project(text, folder, origin)
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement as error:
+            raise ConfigError(
+                f"{origin}: {redact(text)!r} is not a requirement ({str(error).splitlines()[0]}). "
+                "Write it like numpy==2.1."
+            ) from None
+        if not self.platform.needs(requirement):
+            return None
+        if requirement.url:
+            return self._project(requirement.url, folder, origin, frozenset(requirement.extras))
+        package = Package(requirement, origin, tuple(hashes))
+        (self.wants.constraints if constraint else self.wants.packages).append(package)
+
+    def _project(
+        self, source: str, folder: Path, origin: str, extras: frozenset[str] = frozenset()
+    ) -> None:
+        if match := re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", source):
+            source, extras = match[1], frozenset(match[2].replace(",", " ").split())
+        if source.startswith("file:"):
+            source = url2pathname(urlsplit(source).path)
+        if "://" not in source:
+            source = str((folder / Path(source).expanduser()).resolve())
+        self.wants.projects.append(Project(source, origin, extras))
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, with continuations joined and ${VARIABLES} expanded, as pip does it."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := " ".join(parts).strip():
+                expanded = re.sub(r"\$\{(\w+)\}", lambda m: os.environ.get(m[1], m[0]), whole)
+                yield number - len(parts) + 1, expanded
+            parts = []

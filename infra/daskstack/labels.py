@@ -1,0 +1,61 @@
+"""Labels tie a process, container or network to its cluster, with no state needed."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from daskstack.contracts import SCHEDULER, Identity, Machine, NodeConfig, Template, dumps, loads
+
+PREFIX = "daskstack."
+CLUSTER_ID = PREFIX + "cluster-id"
+IDENTITY = PREFIX + "identity"
+MACHINE = PREFIX + "machine"
+GENERATION = PREFIX + "generation"
+DEADLINE = PREFIX + "deadline"
+MANIFEST = PREFIX + "manifest"
+
+# A process carries its labels as JSON in this variable, and so do all its descendants.
+LABELS_VARIABLE = "DASKSTACK_LABELS"
+# This one is removed before descendants start, so it marks the process that is the machine.
+LEADER_VARIABLE = "DASKSTACK_LEADER"
+
+
+def of_cluster(identity: Identity) -> dict[str, str]:
+    return {CLUSTER_ID: identity.cluster_id, IDENTITY: dumps(identity)}
+
+
+def of_machine(config: NodeConfig) -> dict[str, str]:
+    ours = {MACHINE: config.machine, GENERATION: generation(config.template)}
+    if config.policy.deadline:
+        ours[DEADLINE] = str(config.policy.deadline)
+    return config.template.tags | of_cluster(config.identity) | ours
+
+
+def generation(template: Template) -> str:
+    """Names a template. The private key in it keeps `environ` from being guessed from the hash."""
+    return hashlib.sha256(dumps(template).encode()).hexdigest()[:12]
+
+
+def identity_in(labels: Mapping[str, str]) -> Identity | None:
+    try:
+        return loads(labels[IDENTITY], Identity)
+    except (KeyError, msgspec.DecodeError):
+        return None
+
+
+def machine_from(labels: Mapping[str, str], id: str, state: str, cause: str = "") -> Machine:
+    name = labels[MACHINE]
+    return Machine(
+        id=id,
+        name=name,
+        role="scheduler" if name == SCHEDULER else "worker",
+        state=state,
+        generation=labels.get(GENERATION, ""),
+        cause=cause,
+    )
+
+
+def scratch_prefix(identity: Identity) -> str:
+    """A folder cannot carry labels, so its name holds the cluster's id."""
+    return f"daskstack-{identity.cluster_id}-"

@@ -1,0 +1,1 @@
+"""Drives the Pulumi engine: state, up, readiness, destroy and sweep."""

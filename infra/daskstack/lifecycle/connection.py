@@ -1,0 +1,128 @@
+"""Reaching a cluster: every wait has a limit, and every failure names its stage."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from daskstack import control, events, paths, progress, versions
+from daskstack.contracts import SCHEDULER, Report
+from daskstack.control import Fault, UnreachableError
+from daskstack.errors import DaskStackError, VersionMismatchError
+from daskstack.lifecycle import history
+from daskstack.lifecycle.state import Stack
+
+POLL_SECONDS = 0.1
+ATTEMPT_SECONDS = 5
+
+
+def check_versions(theirs: versions.Versions, they: str, refuse: bool = True) -> None:
+    try:
+        versions.require_match(versions.installed(), theirs, we="this client", they=they)
+    except VersionMismatchError as error:
+        if refuse:
+            raise
+        progress.warn(str(error))
+
+
+def drift(report: Report) -> str:
+    ours = versions.installed()
+    return versions.drift(ours, report.versions, we="this client", they="the cluster")
+
+
+def attach(stack: Stack, refuse: bool = True, warn: Callable[[str], None] = progress.warn) -> None:
+    """Check that a client here can use the cluster, waiting for it if it is still starting."""
+    check_versions(stack.runtime.manifest.versions, "the cluster", refuse)
+    if differences := drift(wait_until_ready(stack, lambda detail: None)):
+        warn(differences)
+
+
+def require_live(stack: Stack) -> None:
+    if not stack.is_live():
+        raise DaskStackError(
+            f"Cluster {stack.name} has ended: {history.ending(stack).message}\n"
+            f"`daskstack logs {stack.name}` has its logs, and `daskstack up {stack.name}` starts "
+            "a new one."
+        )
+
+
+def ask(stack: Stack, operation: str = "report", body: object = None) -> Report:
+    """Call the scheduler, trying again until connect_timeout where waiting could help."""
+    endpoint, policy = stack.runtime.endpoint, stack.policy
+    began = time.monotonic()
+    while True:
+        attempt = min(ATTEMPT_SECONDS, policy.connect_timeout)
+        try:
+            return control.call(endpoint, stack.keys, operation, body, Report, attempt)
+        except UnreachableError as error:
+            require_live(stack)
+            waited = time.monotonic() - began
+            if error.fault == Fault.CERTIFICATE:
+                raise
+            if waited > policy.connect_timeout and history.has_listened(stack):
+                raise
+            if waited > (policy.start_timeout or math.inf) and not history.has_listened(stack):
+                raise _not_ready(stack, "the scheduler did not start", SCHEDULER) from None
+        time.sleep(POLL_SECONDS + waited / 50)
+
+
+def wait_until_ready(stack: Stack, show: progress.Detail, again: bool = False) -> Report:
+    """Wait until the cluster has been ready once, or `again` after a change."""
+    try:
+        report = wait_for(stack, lambda r: r.ready or (r.started and not again), show)
+    except DaskStackError:
+        if again and not stack.is_live():  # The rollback is about to take its log.
+            reason = history.ending(stack).message
+            raise _not_ready(stack, f"it ended while starting: {reason}", SCHEDULER) from None
+        raise
+    # So far only the HTTP port has answered, and clients use the other.
+    control.probe(stack.runtime.endpoint, stack.keys, stack.policy.connect_timeout)
+    return report
+
+
+def wait_for(
+    stack: Stack,
+    done: Callable[[Report], bool],
+    show: progress.Detail = lambda detail: None,
+    timeout: float | None = None,
+) -> Report:
+    limit = timeout or stack.policy.start_timeout or math.inf
+    began = time.monotonic()
+    while not done(report := ask(stack)):
+        states = report.machines
+        joined = sum(state == "running" for state in states.values())
+        wanted = max(report.policy.minimum, joined + list(states.values()).count("starting"), 1)
+        stage = f"{joined} of {wanted} workers have joined"
+        show(stage)
+        failed = [event.machine for event in report.events if event.kind == "machine-lost"]
+        suspect = [*(name for name in states if states[name] == "starting"), *failed, SCHEDULER]
+        if report.problem:
+            raise _not_ready(stack, report.problem, failed[-1] if failed else SCHEDULER)
+        if not report.pool_answers:
+            raise _not_ready(stack, events.describe_missing_keeper(stack.name), "keeper")
+        if time.monotonic() - began > limit:
+            setting = "" if timeout else " (start_timeout)"
+            waited = events.describe_duration(limit)
+            raise _not_ready(stack, f"after {waited}{setting}, {stage}", suspect[0])
+        time.sleep(POLL_SECONDS)
+    return report
+
+
+def _not_ready(stack: Stack, why: str, machine: str) -> DaskStackError:
+    lines = history.log(stack, machine).splitlines()
+    tail = "".join(f"\n  {line}" for line in lines[-12:] if events.MARKER not in line)
+    evidence = f"\nThe log of {machine} ends:{tail}" if tail else ""
+    return DaskStackError(f"Cluster {stack.name} is not ready: {why}{evidence}")
+
+
+def client_environment(stack: Stack) -> dict[str, str]:
+    """What makes a plain `Client()` connect. The keys are files that go with the cluster."""
+    folder = paths.private_folder(Path(stack.identity.folder))
+    keys, tls = stack.keys, "DASK_DISTRIBUTED__COMM__TLS__"
+    return {
+        "DASK_SCHEDULER_ADDRESS": stack.runtime.endpoint.address,
+        "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": f"{stack.policy.connect_timeout:g}s",
+        f"{tls}CA_FILE": str(paths.write_private(folder / "ca.pem", keys.ca)),
+        f"{tls}CLIENT__CERT": str(paths.write_private(folder / "client.pem", keys.cert)),
+        f"{tls}CLIENT__KEY": str(paths.write_private(folder / "client.key", keys.key)),
+    }

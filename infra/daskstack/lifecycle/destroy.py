@@ -1,0 +1,71 @@
+"""Teardown. It never talks to the scheduler, and it looks again before it reports success."""
+
+import shutil
+from collections.abc import Callable
+
+from daskstack import progress
+from daskstack.errors import DaskStackError, LeakError
+from daskstack.lifecycle import signals, state
+from daskstack.lifecycle.engine import EngineError
+from daskstack.lifecycle.state import Stack
+from daskstack.lifecycle.store import exclusive
+
+OWNER_PATIENCE_SECONDS = 600
+
+
+def destroy(name: str, confirm: Callable[[str], None]) -> bool:
+    """Returns whether there was such a cluster."""
+    with exclusive(name):
+        if stack := state.find(name, secrets=False):
+            confirm(f"This destroys {name}, and all data in it.")
+            destroy_held(stack)
+        return bool(stack)
+
+
+def destroy_own(created: Stack) -> None:
+    """Destroy this very cluster, and not a later one of its name. Any failure is a leak."""
+    name, identity = created.name, created.identity
+    try:
+        with signals.shielded(), exclusive(name, OWNER_PATIENCE_SECONDS):
+            stack = state.read(name, created.store, secrets=False)
+            if stack and stack.has("Identity") and stack.identity == identity:
+                destroy_held(stack)
+            else:  # Destroyed already, or its state was lost.
+                _confirm_gone(created, sweep=False)
+    except LeakError:
+        raise
+    except DaskStackError as error:
+        raise LeakError(f"{error}\nCluster {name} may be left: daskstack destroy {name}") from None
+
+
+def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
+    """Destroy a cluster whose name the caller holds."""
+    backend = stack.backend if stack.has("Identity") else None  # Refuses in another account.
+    engine = stack.engine()
+    with progress.step(f"Destroying {stack.name}") as show:
+        engine.configure(stack.name, {}, stack.secrets_provider)
+        try:
+            engine.deploy("destroy", stack.name, show, *["--remove"] * (not keep_stack))
+        except EngineError:
+            if backend:  # Whatever is wrong with the engine, the machines go.
+                show("the engine failed; deleting by label")
+                _confirm_gone(stack, sweep=True)
+            raise
+        if backend:
+            _confirm_gone(stack, sweep=False)
+    if not keep_stack:
+        shutil.rmtree(engine.folder, ignore_errors=True)
+
+
+def _confirm_gone(stack: Stack, sweep: bool) -> None:
+    identity, backend = stack.identity, stack.backend
+    try:
+        if sweep or backend.resources(identity.cluster_id):
+            backend.sweep(identity)  # It lists again, and raises if anything stayed.
+    except LeakError:
+        raise
+    except DaskStackError as error:
+        raise LeakError(
+            f"Cannot confirm that {stack.name} is gone. {error} "
+            f"Then check with: daskstack sweep -c target={identity.target}"
+        ) from None

@@ -1,0 +1,172 @@
+"""Runs the Pulumi CLI.
+
+Not through the Automation API: that takes a second to import, starts the CLI several times for
+each call, and gives no handle with which to stop the engine's own children.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from daskstack import labels, paths
+from daskstack.backends import processes
+from daskstack.contracts import PROJECT
+from daskstack.errors import ConfigError, DaskStackError
+from daskstack.lifecycle import locks, toolchain
+from daskstack.lifecycle.store import Store
+from daskstack.spec import Settings, text
+
+CALL_SECONDS = 300
+CANCEL_SECONDS = 30
+ENGINE_LABEL = labels.PREFIX + "engine"
+SECRET_SETTINGS = ("environ", "dask_config")
+
+_PROJECT_FILES = {
+    "Pulumi.yaml": f"name: {PROJECT}\nruntime: python\n",
+    "__main__.py": "from daskstack.components.program import main\n\nmain()\n",
+}
+_VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}
+
+
+class EngineError(DaskStackError):
+    pass
+
+
+class Engine:
+    """Pulumi, in a project folder of ours, on one store."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.folder = paths.private_folder(folder)
+        for name, content in _PROJECT_FILES.items():
+            if not (folder / name).exists():
+                paths.write_private(folder / name, content)
+        self.environment = store.environment() | {
+            "PULUMI_PYTHON_CMD": sys.executable,
+            paths.CALLER_VARIABLE: str(Path.cwd()),
+        }
+
+    def run(self, *arguments: str, stdin: str = "") -> str:
+        with self._started(arguments, subprocess.PIPE, subprocess.PIPE) as process:
+            try:
+                output, complaint = process.communicate(stdin, CALL_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise EngineError(
+                    f"`pulumi {arguments[0]}` gave no answer in {CALL_SECONDS}s. "
+                    "Check that its backend can be reached."
+                ) from None
+        if process.returncode:
+            raise _explain(_diagnostics(output) + complaint)
+        return output
+
+    def configure(self, name: str, settings: Settings, secrets_provider: dict[str, Any]) -> None:
+        """Write the stack's config. Pulumi keeps that beside the project, not in the backend."""
+        path = self.folder / f"Pulumi.{name}.yaml"
+        config = text.to_stack_config(settings)
+        secret = {k: config.pop(k) for k in [*config] if k.partition(":")[2] in SECRET_SETTINGS}
+        state = secrets_provider.get("state") or {}
+        encryption = {
+            "encryptionsalt": state.get("salt"),
+            "secretsprovider": state.get("encryptedkey") and state.get("url"),
+            "encryptedkey": state.get("encryptedkey"),
+        }
+        document = {key: value for key, value in encryption.items() if value} | {"config": config}
+        paths.write_private(path, yaml.safe_dump(document, default_style='"'))
+        for key, value in secret.items():
+            self.run("config", "set", "--secret", "--stack", name, key, stdin=value)
+
+    def deploy(self, verb: str, name: str, show: Callable[[str], None], *options: str) -> None:
+        """Run `up` or `destroy`, clearing a dead holder's lock. Call it with the name held."""
+        # Whatever carries our label now was left by a daskstack command that was killed.
+        processes.kill(lambda marks: marks.get(ENGINE_LABEL) == str(self.folder))
+        arguments = (verb, "--stack", name, "--yes", "--skip-preview", "--json", *options)
+        if (complaint := self._stream(arguments, show)) and locks.is_stale(complaint, name):
+            show("clearing the lock of an engine that died")
+            self.run("cancel", "--stack", name, "--yes")
+            complaint = self._stream(arguments, show)
+        if complaint:
+            raise _explain(complaint)
+
+    def _stream(self, arguments: tuple[str, ...], show: Callable[[str], None]) -> str:
+        """Returns the engine's complaint, or "" if it succeeded."""
+        errors = []
+        with tempfile.TemporaryFile("w+") as stderr:
+            with self._started(arguments, subprocess.DEVNULL, stderr) as process:
+                for line in process.stdout or ():
+                    event = json.loads(line) if line.startswith("{") else {}
+                    if step := event.get("resourcePreEvent", {}).get("metadata"):
+                        verb = _VERBS.get(step["op"].partition("-")[0])
+                        if verb and "dynamic" in step["type"]:
+                            show(f"{verb} {resource_title(step['type'])}")
+                    elif event.get("diagnosticEvent", {}).get("severity") == "error":
+                        errors.append(event["diagnosticEvent"]["message"])
+                process.wait()
+            stderr.seek(0)
+            said = "\n".join([*errors, stderr.read()]).strip()
+        return (process.returncode and (said or f"the engine died ({process.returncode})")) or ""
+
+    @contextmanager
+    def _started(
+        self, arguments: tuple[str, ...], stdin: Any, stderr: Any
+    ) -> Iterator[subprocess.Popen[str]]:
+        marks = {labels.LABELS_VARIABLE: json.dumps({ENGINE_LABEL: str(self.folder)})}
+        with subprocess.Popen(
+            [toolchain.pulumi(), "--non-interactive", "--color=never", *arguments],
+            cwd=self.folder,
+            env=self.environment | marks,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            start_new_session=True,  # Ctrl-C comes to us alone, and we choose what follows.
+        ) as process:
+            try:
+                yield process
+            finally:
+                try:
+                    if process.poll() is None:
+                        process.send_signal(signal.SIGINT)  # It finishes its step and saves.
+                        with suppress(subprocess.TimeoutExpired, ValueError):
+                            process.communicate(timeout=CANCEL_SECONDS)
+                finally:
+                    if process.returncode != 0:  # Its language host and providers outlive it.
+                        with suppress(OSError):
+                            os.killpg(process.pid, signal.SIGKILL)
+
+
+def resource_title(kind: str) -> str:
+    """`...:WorkerPool` is "worker pool"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", kind.rpartition(":")[2]).lower()
+
+
+def _diagnostics(output: str) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        found = json.loads(output)["diagnostics"]
+        return "".join(d["message"] + "\n" for d in found if d["severity"] == "error")
+    return ""
+
+
+def _explain(complaint: str) -> DaskStackError:
+    if "incorrect passphrase" in complaint:
+        return ConfigError(
+            "The passphrase does not open this stack. Set PULUMI_CONFIG_PASSPHRASE to the right "
+            "one; if it is lost, `daskstack sweep --delete` removes the cluster without it."
+        )
+    if "passphrase must be set" in complaint:
+        return ConfigError(
+            "Your Pulumi backend needs a passphrase. Set PULUMI_CONFIG_PASSPHRASE or "
+            "PULUMI_CONFIG_PASSPHRASE_FILE."
+        )
+    # A provider's error arrives wrapped in the name of its class.
+    if ours := re.search(r"daskstack\.[\w.]+Error: (.*?)(?:\n\n|\Z)", complaint, re.DOTALL):
+        return EngineError(ours[1].strip())
+    return EngineError(f"Pulumi failed: {complaint.strip().removeprefix('error: ')}")

@@ -1,0 +1,54 @@
+"""What a cluster's logs say, which needs no scheduler."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from daskstack import events
+from daskstack.contracts import SCHEDULER, Event
+from daskstack.errors import ConfigError
+from daskstack.lifecycle.state import Stack
+
+FOLLOW_SECONDS = 1
+_BOOKKEEPING = (events.SCRATCH, events.LISTENING)
+
+
+def log(stack: Stack, machine: str) -> str:
+    return stack.backend.log(stack.identity, machine).decode(errors="replace")
+
+
+def has_listened(stack: Stack) -> bool:
+    return any(event.kind == events.LISTENING for event in events.read(log(stack, SCHEDULER)))
+
+
+def events_of(stack: Stack, machines: Iterable[str]) -> list[Event]:
+    found = (event for machine in machines for event in events.read(log(stack, machine)))
+    return [event for event in found if event.kind not in _BOOKKEEPING]
+
+
+def ending(stack: Stack) -> Event:
+    """What ended the cluster: the first to say so saw the cause, and the rest its effects."""
+    said = [e for e in events_of(stack, [SCHEDULER, "keeper"]) if e.kind == events.ENDED]
+    unexplained = Event(
+        time=time.time(), kind=events.ENDED, machine=SCHEDULER, message="the scheduler died"
+    )
+    return min(said, key=lambda event: event.time, default=unexplained)
+
+
+def lines(stack: Stack, machine: str | None, follow: bool) -> Iterator[tuple[str, str]]:
+    """Machines' names with their log lines. Following stops when the cluster has ended."""
+    backend, identity = stack.backend, stack.identity
+    if machine:
+        machine = {m.id: m.name for m in backend.machines(identity)}.get(machine, machine)
+        if machine not in (known := backend.log_names(identity)):
+            raise ConfigError(f"{stack.name} has no machine {machine}. Use: {', '.join(known)}.")
+    offsets: dict[str, int] = {}
+    while True:
+        last_round = not follow or not stack.is_live()
+        for name in [machine] if machine else backend.log_names(identity):
+            fresh = backend.log(identity, name, offsets.get(name, 0))
+            fresh = fresh if last_round else fresh[: fresh.rfind(b"\n") + 1]
+            offsets[name] = offsets.get(name, 0) + len(fresh)
+            yield from ((name, line) for line in fresh.decode(errors="replace").splitlines())
+        if last_round:
+            return
+        time.sleep(FOLLOW_SECONDS)

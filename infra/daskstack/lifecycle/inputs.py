@@ -1,0 +1,37 @@
+"""Collects the settings that a command or a call was given."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from daskstack import files
+from daskstack.spec import Settings, normalise, text
+
+_NAMED_SOURCES = ("current", "cpu", "gpu")
+
+
+def layers(
+    file: str | PathLike[str] | None, pairs: Iterable[str] = (), keywords: Mapping[str, Any] = {}
+) -> list[Settings]:
+    """Weakest first. They stay apart, so that an empty value can undo a stored one."""
+    found = []
+    if file is not None:
+        path = Path(file).expanduser()
+        found.append(_anchored(text.from_file(files.read_text(path), str(path)), path.parent))
+    given = [*map(text.from_pair, pairs), normalise(keywords)]
+    return [layer for layer in [*found, *(_anchored(g, Path()) for g in given)] if layer]
+
+
+def _anchored(settings: Settings, folder: Path) -> Settings:
+    """Make requirements files absolute, so that they mean the same from any folder later."""
+    sources = settings.get("requirements")
+    if not sources:
+        return settings
+    anchored = [
+        str((folder / Path(source).expanduser()).resolve())
+        if isinstance(source, str) and source and source not in _NAMED_SOURCES
+        else source
+        for source in (sources if isinstance(sources, list) else [sources])
+    ]
+    return settings | {"requirements": anchored}

@@ -1,0 +1,83 @@
+"""Plain Pulumi, in a project that mirrors the cluster's stored settings."""
+
+import hashlib
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from daskstack import files, paths
+from daskstack.contracts import PROJECT, dumps
+from daskstack.errors import ConfigError
+from daskstack.lifecycle import state, toolchain
+from daskstack.lifecycle.engine import Engine
+
+
+def execute(name: str, arguments: Sequence[str]) -> NoReturn:
+    engine = project_of(name)
+    engine.run("stack", "select", name)
+    os.chdir(engine.folder)
+    os.execve(toolchain.pulumi(), ["pulumi", *arguments], engine.environment)
+
+
+def project_of(name: str) -> Engine:
+    """Config is rewritten only if the state has moved on, so `config set` lasts until `up`."""
+    stack = state.require(name, secrets=False)
+    engine = stack.engine()
+    mirrored = engine.folder / "mirrored"
+    version = hashlib.sha256(dumps(stack.deployment.get("manifest")).encode()).hexdigest()
+    if stack.has("Identity") and (not mirrored.exists() or mirrored.read_text() != version):
+        try:
+            stack = state.require(name)
+        except ConfigError:  # No passphrase. `cancel` and `stack rm` need none, and `up` fails.
+            return engine
+        settings = stack.settings | {"target": stack.identity.target}
+        engine.configure(name, settings, stack.secrets_provider)
+        paths.write_private(mirrored, version)
+    return engine
+
+
+class StackConfig:
+    """A stack's config: in the user's own project if we are inside one, else in ours."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        if folder := _users_project(name):
+            self.folder, self.environment = folder, dict(os.environ)
+        else:
+            engine = project_of(name)
+            self.folder, self.environment = engine.folder, engine.environment
+
+    def read(self) -> dict[str, str]:
+        """Secrets are left out: no image setting is one."""
+        listed = json.loads(self._run("--json"))
+        return {key: entry["value"] for key, entry in listed.items() if not entry["secret"]}
+
+    def set(self, key: str, value: str) -> None:
+        self._run("set", "--plaintext", key, value)
+
+    def _run(self, *arguments: str) -> str:
+        result = subprocess.run(
+            [toolchain.pulumi(), "--non-interactive", "config", *arguments, "--stack", self.name],
+            cwd=self.folder,
+            env={"PULUMI_SKIP_UPDATE_CHECK": "true"} | self.environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        if result.returncode:
+            said = result.stderr.strip().removeprefix("error: ")
+            raise ConfigError(f"Cannot use the config of stack {self.name}: {said}")
+        return result.stdout
+
+
+def _users_project(name: str) -> Path | None:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (project := folder / "Pulumi.yaml").exists():
+            stack = state.find(name, secrets=False)
+            in_our_store = stack and stack.store.users_backend is None
+            ours = f"name: {PROJECT}\n" in files.read_text(project)
+            return folder if ours and not in_our_store else None
+    return None

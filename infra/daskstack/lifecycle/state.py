@@ -1,0 +1,140 @@
+"""A cluster as its stack's state records it."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from daskstack.backends import Backend, backend_of
+from daskstack.contracts import (
+    FORMAT,
+    RESOURCE_TYPE,
+    Credentials,
+    Identity,
+    Keys,
+    Policy,
+    Runtime,
+    Template,
+    loads,
+)
+from daskstack.errors import ConfigError, DaskStackError
+from daskstack.lifecycle.engine import Engine, EngineError
+from daskstack.lifecycle.store import Store, stores
+from daskstack.spec import Settings, check_name
+
+T = TypeVar("T")
+
+
+@dataclass
+class Stack:
+    name: str
+    store: Store
+    deployment: dict[str, Any]
+
+    def _field(self, resource: str, field: str, kind: type[T]) -> T | None:
+        for found in self.deployment.get("resources") or []:
+            if found["type"] == RESOURCE_TYPE.format(resource):
+                value = found["outputs"][field]
+                return loads(
+                    json.loads(value["plaintext"]) if isinstance(value, dict) else value, kind
+                )
+        return None
+
+    def _required(self, resource: str, field: str, kind: type[T]) -> T:
+        if (value := self._field(resource, field, kind)) is None:
+            raise DaskStackError(
+                f"Cluster {self.name} is not up: it is being created or destroyed, or that was "
+                f"interrupted. Run `daskstack up {self.name}` or `daskstack destroy {self.name}`."
+            )
+        return value
+
+    def has(self, resource: str) -> bool:
+        kinds = (found["type"] for found in self.deployment.get("resources") or [])
+        return RESOURCE_TYPE.format(resource) in kinds
+
+    @cached_property
+    def identity(self) -> Identity:
+        return self._required("Identity", "identity", Identity)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return self._required("Scheduler", "runtime", Runtime)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self._field("Settings", "policy", Policy) or self._required(
+            "Scheduler", "policy", Policy
+        )
+
+    @cached_property
+    def backend(self) -> Backend:
+        return backend_of(self.identity)
+
+    @property
+    def secrets_provider(self) -> dict[str, Any]:
+        return self.deployment.get("secrets_providers") or {}
+
+    # These three need a stack that was read with its secrets.
+
+    @cached_property
+    def keys(self) -> Keys:
+        return self._required("Identity", "credentials", Credentials).client
+
+    @property
+    def scheduler_template(self) -> Template:
+        return self._required("Scheduler", "template", Template)
+
+    @property
+    def settings(self) -> Settings:
+        return self._field("Settings", "settings", dict) or {}
+
+    def is_live(self) -> bool:
+        if not self.has("Identity"):
+            return False
+        machines = self.backend.machines(self.identity)
+        return any(m.role == "scheduler" and m.state == "running" for m in machines)
+
+    def engine(self) -> Engine:
+        return Engine(self.store, self.store.folder / "stacks" / self.name)
+
+
+def read(name: str, store: Store, secrets: bool = True) -> Stack | None:
+    options = ["--stack", name, *["--show-secrets"] * secrets]
+    try:
+        exported = _reader(store).run("stack", "export", *options)
+    except EngineError as error:
+        if "no stack named" in str(error):
+            return None
+        raise
+    deployment = json.loads(exported)["deployment"] or {}
+    for resource in deployment.get("resources") or []:
+        stored = resource.get("outputs", {}).get("format", FORMAT)
+        if resource["type"] == "pulumi:pulumi:Stack" and stored > FORMAT:
+            raise DaskStackError(f"Cluster {name} has format {stored}. Upgrade daskstack.")
+    return Stack(name, store, deployment)
+
+
+def find(name: str, secrets: bool = True) -> Stack | None:
+    check_name(name)
+    return next(filter(None, (read(name, store, secrets) for store in stores())), None)
+
+
+def require(name: str, secrets: bool = True) -> Stack:
+    if stack := find(name, secrets):
+        return stack
+    known = []
+    with suppress(DaskStackError):
+        known = [found for store in stores() for found in names(store)]
+    raise ConfigError(
+        f"There is no cluster named {name} (there are: {', '.join(known) or 'none'}). "
+        f"Start it with `daskstack up {name}`; `daskstack sweep` finds those that have no state."
+    )
+
+
+def names(store: Store) -> list[str]:
+    return [stack["name"] for stack in json.loads(_reader(store).run("stack", "ls", "--json"))]
+
+
+def _reader(store: Store) -> Engine:
+    return Engine(store, store.folder / "reader")

@@ -1,0 +1,95 @@
+"""`status`, `ls` and `doctor`. The keys of these dictionaries are what `--json` promises."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from daskstack import control, events, progress
+from daskstack.contracts import SCHEDULER, Event, Report, timestamp
+from daskstack.errors import DaskStackError
+from daskstack.lifecycle import connection, history, state
+from daskstack.lifecycle.state import Stack
+from daskstack.lifecycle.store import Store, stores
+
+PROBE_SECONDS = 3
+
+
+def summary(stack: Stack) -> dict[str, Any]:
+    row = {"name": stack.name, "target": None, "state": "empty", "deadline": None}
+    if stack.has("Identity"):
+        row |= {"target": stack.identity.target, "state": "unknown"}
+        if stack.has("Scheduler"):
+            row["deadline"] = timestamp(stack.policy.deadline)
+        try:
+            row["state"] = "running" if stack.is_live() else "ended"
+        except DaskStackError as error:
+            progress.warn(str(error))
+    return row
+
+
+def summaries() -> list[dict[str, Any]]:
+    def row(found: tuple[str, Store]) -> dict[str, Any] | None:
+        stack = state.read(*found, secrets=False)
+        return summary(stack) if stack else None
+
+    stacks = [(name, store) for store in stores() for name in state.names(store)]
+    with ThreadPoolExecutor(8) as pool:
+        return sorted(filter(None, pool.map(row, stacks)), key=lambda found: found["name"])
+
+
+def status(stack: Stack) -> dict[str, Any]:
+    if not stack.has("Identity"):
+        return summary(stack) | {"events": [], "machines": []}
+    machines = stack.backend.machines(stack.identity)
+    result, report = summary(stack), None
+    if result["state"] == "running":
+        result["state"] = "unreachable" if history.has_listened(stack) else "starting"
+        with suppress(DaskStackError):
+            endpoint = stack.runtime.endpoint
+            report = control.call(endpoint, stack.keys, "report", None, Report, PROBE_SECONDS)
+            result["state"] = "running" if report.started else "starting"
+    seen = report.machines if report else {}
+    states = {
+        m.name: seen.get(m.name, "starting")
+        if report and (m.role, m.state) == ("worker", "running")
+        else m.state
+        for m in machines
+    }
+    # A worker that has not joined can tell nobody but its own log.
+    silent = [name for name in states if states[name] == "starting"]
+    told = report.events if report else history.events_of(stack, [SCHEDULER])
+    happened = [*told, *history.events_of(stack, ["keeper", *silent])]
+    happened = [event for event in happened if event.kind != events.ENDED]
+    if result["state"] == "ended":
+        happened.append(history.ending(stack))
+    return result | {
+        "events": [_plain(event) for event in sorted(happened, key=lambda event: event.time)],
+        "machines": [
+            {"id": m.id, "name": m.name, "role": m.role, "state": states[m.name]} for m in machines
+        ],
+    }
+
+
+def _plain(event: Event) -> dict[str, Any]:
+    kept = {"kind": event.kind, "machine": event.machine, "message": event.message}
+    return {"time": timestamp(event.time), **kept}
+
+
+def diagnose(stack: Stack) -> Iterator[str]:
+    """Yields each stage of a connection as it passes, and raises at the first that does not."""
+    connection.require_live(stack)
+    yield f"the scheduler's machine is running on {stack.identity.target}"
+    endpoint = stack.runtime.endpoint
+    control.probe(endpoint, stack.keys, PROBE_SECONDS)
+    yield f"{endpoint.address} is open, accepts our certificate, and greets us"
+    report = control.call(endpoint, stack.keys, "report", None, Report, PROBE_SECONDS)
+    connection.check_versions(report.versions, "the cluster")
+    yield "python, dask and distributed match"
+    if drift := connection.drift(report):
+        progress.warn(drift)
+    if not report.pool_answers:
+        raise DaskStackError(f"You can connect, but {events.describe_missing_keeper(stack.name)}")
+    if report.problem:
+        raise DaskStackError(f"You can connect, but {report.problem}")
+    yield f"{list(report.machines.values()).count('running')} workers are running"

@@ -1,0 +1,81 @@
+"""Where stacks are kept: the user's Pulumi backend, or our own under DASKSTACK_HOME."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from daskstack import paths
+from daskstack.errors import DaskStackError
+from daskstack.spec import check_name
+
+
+@dataclass(frozen=True)
+class Store:
+    users_backend: str | None  # None for our own.
+
+    @property
+    def folder(self) -> Path:
+        """Holds the Pulumi projects through which this store is reached."""
+        name = hashlib.sha256((self.users_backend or "").encode()).hexdigest()[:12]
+        return paths.private_folder(paths.home()) / "projects" / name
+
+    def environment(self) -> dict[str, str]:
+        environment = {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ}
+        if self.users_backend is None:
+            environment.pop("PULUMI_CONFIG_PASSPHRASE", None)
+            environment["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(_passphrase())
+            # Not as_uri: Pulumi does not decode percent signs in a path.
+            environment["PULUMI_BACKEND_URL"] = f"file://{paths.private_folder(_own_state())}"
+        return environment
+
+
+@contextmanager
+def exclusive(name: str, patience: float = 0) -> Iterator[None]:
+    """Hold a name. Pulumi's own lock does not cover building an image, or waiting for workers."""
+    lock = paths.private_folder(paths.private_folder(paths.home()) / "locks") / check_name(name)
+    with paths.locked(lock, patience, create=True) as held:
+        if not held:
+            raise DaskStackError(
+                f"Another daskstack command is changing {name}. Wait for it, or stop it with "
+                "Ctrl-C, and try again."
+            )
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def stores() -> list[Store]:
+    """New stacks go to the first. Ours stays in view, so that a later login hides no cluster."""
+    if backend := _users_backend():
+        return [Store(backend), *([Store(None)] if _own_state().exists() else [])]
+    return [Store(None)]
+
+
+def _users_backend() -> str | None:
+    if url := os.environ.get("PULUMI_BACKEND_URL"):
+        return url
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    with suppress(OSError, ValueError):
+        if current := json.loads((home / "credentials.json").read_text()).get("current"):
+            return str(current)
+    return "Pulumi Cloud" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
+
+
+def _own_state() -> Path:
+    return paths.home() / "state"
+
+
+def _passphrase() -> Path:
+    path = paths.private_folder(paths.home()) / "passphrase"
+    if not path.exists():
+        draft = paths.write_private(path.with_suffix(f".{os.getpid()}"), secrets.token_urlsafe(32))
+        with suppress(FileExistsError):  # Never over one that a stack may already use.
+            os.link(draft, path)
+        draft.unlink()
+    return path

@@ -1,0 +1,112 @@
+"""Finds a Pulumi engine: on PATH, else Pulumi's own release, else conda-forge's build.
+
+`python -m daskstack.lifecycle.toolchain LINK` links the one that it finds.
+"""
+
+import functools
+import hashlib
+import http.client
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from daskstack import paths, progress, versions
+from daskstack.errors import DaskStackError
+
+VERSION = "3.272.0"
+RELEASES = "https://github.com/pulumi/pulumi/releases/download"
+RELEASES_VARIABLE = "DASKSTACK_PULUMI_RELEASES"  # A mirror of that address, or empty to skip it.
+
+# py-rattler is too large to be a dependency, so uv runs it on demand.
+_CONDA_INSTALLER = """
+import asyncio, sys, rattler
+wanted = ["pulumi-core", "pulumi-sdk-python"]
+system = rattler.VirtualPackage.detect()
+records = asyncio.run(rattler.solve(["conda-forge"], wanted, virtual_packages=system))
+records = [record for record in records if record.name.normalized in wanted]
+asyncio.run(rattler.install(records, sys.argv[1], show_progress=False))
+"""
+
+
+@functools.cache
+def pulumi() -> Path:
+    cached = paths.cache() / "pulumi"
+    places = [os.environ.get("PATH", ""), str(Path(sys.executable).parent), str(cached / "bin")]
+    if found := shutil.which("pulumi", path=os.pathsep.join(places)):
+        return Path(found).absolute()
+    failures = []
+    with progress.step("Downloading the Pulumi engine"):
+        for install in (_from_release, _from_conda_forge):
+            with tempfile.TemporaryDirectory(dir=paths.private_folder(cached.parent)) as work:
+                try:
+                    install(Path(work, "pulumi"))
+                except (OSError, ValueError, http.client.HTTPException, tarfile.TarError) as error:
+                    failures.append(f"  {install.__doc__}: {error}\n")
+                    continue
+                with suppress(OSError):  # Another process was quicker.
+                    Path(work, "pulumi").rename(cached)
+                return cached / "bin" / "pulumi"
+    raise DaskStackError(
+        f"No Pulumi engine is on PATH, and none could be downloaded:\n{''.join(failures)}"
+        "Install one: https://www.pulumi.com/docs/install/"
+    )
+
+
+def _from_release(prefix: Path) -> None:
+    """Pulumi's release"""
+    if not (releases := os.environ.get(RELEASES_VARIABLE, RELEASES)):
+        raise ValueError(f"{RELEASES_VARIABLE} is empty")
+    machine = versions.architecture(platform.machine()).replace("amd64", "x64")
+    name = f"pulumi-v{VERSION}-{sys.platform}-{machine}.tar.gz"
+    folder = f"{releases.rstrip('/')}/v{VERSION}"
+    with urllib.request.urlopen(f"{folder}/pulumi-{VERSION}-checksums.txt", timeout=20) as reply:
+        checksums = [line.split() for line in reply.read().decode().splitlines()]
+    with (
+        urllib.request.urlopen(f"{folder}/{name}", timeout=60) as reply,
+        tempfile.TemporaryFile() as download,
+    ):
+        shutil.copyfileobj(reply, download)
+        download.seek(0)
+        if [hashlib.file_digest(download, "sha256").hexdigest(), name] not in checksums:
+            raise ValueError(f"{name} does not match its published checksum")
+        download.seek(0)
+        (prefix / "bin").mkdir(parents=True)
+        with tarfile.open(fileobj=download) as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    program = prefix / "bin" / Path(member.name).name
+                    program.write_bytes(content.read())
+                    program.chmod(0o755)
+
+
+def _from_conda_forge(prefix: Path) -> None:
+    """conda-forge"""
+    run = [find_uv_bin(), "run", "--quiet", "--no-project", "--isolated"]
+    script = ["--python", sys.executable, "--with", "py-rattler==0.30.0", "python", "-c"]
+    try:
+        result = subprocess.run(
+            [*run, *script, _CONDA_INSTALLER, prefix], capture_output=True, text=True, timeout=600
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError("no answer in 10 minutes") from None
+    if not (prefix / "bin" / "pulumi-language-python").exists():
+        raise OSError(result.stderr.strip().rpartition("\n")[2])
+
+
+if __name__ == "__main__":
+    link = Path(sys.argv[1])
+    if not link.exists():
+        link.unlink(missing_ok=True)  # It may dangle.
+        try:
+            link.symlink_to(pulumi().resolve())
+        except DaskStackError as failure:
+            sys.exit(f"error: {failure}")

@@ -1,0 +1,124 @@
+"""Creates or updates a cluster, and rolls back if it does not become ready."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from daskstack import paths, progress
+from daskstack.backends import backend_for
+from daskstack.contracts import timestamp
+from daskstack.errors import DaskStackError
+from daskstack.lifecycle import connection, signals, state
+from daskstack.lifecycle.destroy import destroy_held
+from daskstack.lifecycle.plan import Plan, make_plan
+from daskstack.lifecycle.state import Stack
+from daskstack.lifecycle.store import exclusive, stores
+from daskstack.spec import ImageSpec, Settings
+
+
+def up(
+    name: str,
+    given: list[Settings],
+    confirm: Callable[[str], None],
+    *,
+    rebuild: bool = False,
+    to_connect: bool = False,
+    on_create: Callable[[Stack], None] = lambda stack: None,
+) -> Stack:
+    """Returns the ready cluster.
+
+    `confirm` raises to refuse. With `to_connect`, an image that this client could not use is
+    refused before anything is created. `on_create` is called while a failure would still be
+    rolled back here, so that a new cluster is never without an owner.
+    """
+    with exclusive(name):
+        stack = state.find(name)
+        plan = make_plan(stack, given, rebuild)
+        if plan.live and to_connect:
+            progress.say(f"Reusing the live cluster {name}.")
+            if not given:
+                return plan.live
+        _prepare_image(plan, rebuild, to_connect)
+        if plan.live:
+            if plan.replaces_scheduler():
+                confirm(f"This replaces the scheduler of {name}, and all data in it is lost.")
+            ready = _update(plan.live, plan.settings)
+        else:
+            ready = _create(name, stack, plan, on_create)
+    deadline = timestamp(ready.policy.deadline)
+    ends = f"ends at {deadline}" if deadline else "has no deadline"
+    progress.say(f"Cluster {name} is ready at {ready.runtime.endpoint.address}, and {ends}.")
+    return ready
+
+
+def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
+    if not isinstance(plan.spec, ImageSpec):
+        return
+    from daskstack import images
+
+    backend = backend_for(plan.spec.target)
+    if plan.needs_build:
+        built = images.build(plan.spec, backend.architecture(), bool(plan.spec.registry), rebuild)
+        plan.use_image(built.tagged)
+    else:
+        plan.pin_image()
+    _, manifest = backend.inspect(plan.spec.image)
+    connection.check_versions(manifest.versions, "the image", refuse=to_connect)
+
+
+def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack], None]) -> Stack:
+    # A stack that the user made is theirs to keep, with its secrets provider.
+    users_own = bool(old and not old.has("Identity") and old.store.users_backend)
+    stack = old or Stack(name, stores()[0], {})
+    if stack.has("Identity"):
+        progress.say(f"Cluster {name} has ended, so a new one takes its place.")
+        destroy_held(stack, keep_stack=True)
+    try:
+        if not old:
+            stack.engine().run("stack", "init", name)
+        ready = _apply(stack, plan.settings, f"Creating {name}")
+        on_create(ready)
+    except BaseException:
+        with signals.shielded():
+            if failed := _save_logs(stack):
+                destroy_held(failed, keep_stack=users_own)
+        raise
+    return ready
+
+
+def _update(stack: Stack, settings: Settings) -> Stack:
+    try:
+        return _apply(stack, settings, f"Updating {stack.name}")
+    except DaskStackError:
+        _save_logs(stack)
+        if settings != stack.settings and stack.settings:
+            try:
+                _apply(stack, stack.settings, f"Restoring the previous settings of {stack.name}")
+            except DaskStackError as error:
+                progress.warn(f"They could not be restored: {error}")
+        raise
+
+
+def _apply(stack: Stack, settings: Settings, title: str) -> Stack:
+    engine = stack.engine()
+    with progress.step(title) as show:
+        engine.configure(stack.name, settings, stack.secrets_provider)
+        engine.deploy("up", stack.name, show)
+        applied = state.read(stack.name, stack.store)
+        assert applied
+        connection.wait_until_ready(applied, show, again=True)
+    return applied
+
+
+def _save_logs(before: Stack) -> Stack | None:
+    """Returns the stack as it is now."""
+    stack = state.read(before.name, before.store, secrets=False)
+    if stack and stack.has("Scheduler"):
+        folder = Path(paths.home(), "failed", f"{stack.name}-{time.strftime('%Y%m%d-%H%M%S')}")
+        with suppress(DaskStackError, OSError):  # Nothing may get in the way of the rollback.
+            for machine in stack.backend.log_names(stack.identity):
+                log = stack.backend.log(stack.identity, machine)
+                (paths.private_folder(folder) / f"{machine}.log").write_bytes(log)
+            progress.say(f"The logs are saved in {folder}")
+    return stack

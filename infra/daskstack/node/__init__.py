@@ -1,0 +1,1 @@
+"""What runs on each machine. It needs only the packages in images/node.in."""

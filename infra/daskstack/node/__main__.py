@@ -1,0 +1,60 @@
+"""A machine's main process: `python -m daskstack.node [CONFIG_FILE | --describe]`."""
+
+import asyncio
+import os
+import sys
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+from daskstack import events, labels, versions
+from daskstack.contracts import NodeConfig, dumps, loads
+from daskstack.errors import DaskStackError
+from daskstack.node import gate, scratch
+from daskstack.node.watchdog import Watchdog
+
+
+def describe() -> None:
+    import_module("daskstack.node.scheduler")  # Proves that what a node needs is installed.
+    print(dumps(versions.this_environment()))
+
+
+def serve(config: NodeConfig) -> str:
+    """Run the machine's role, and return why it ended."""
+    os.environ.pop(labels.LEADER_VARIABLE, None)
+    os.environ.update(config.template.environ)
+    # Last, so that a user's file cannot shadow Dask.
+    sys.path += filter(None, [*config.template.environ.get("PYTHONPATH", "").split(":"), os.curdir])
+    folder, notices = scratch.create(config)
+    watchdog = Watchdog(config, folder)
+    gate.check_own_packages(config)
+
+    # Only now: Dask reads the environment on import, and the watchdog must fork before threads.
+    import dask
+
+    dask.config.set(config.template.dask_config | {"temporary-directory": str(folder)})
+    role = import_module(f"daskstack.node.{config.template.role}")
+    # Not asyncio.run, whose shutdown would wait for a Dask that may be stuck.
+    reason: str = asyncio.new_event_loop().run_until_complete(role.serve(config, watchdog, notices))
+    return reason
+
+
+def main(arguments: list[str]) -> None:
+    if arguments == ["--describe"]:
+        return describe()
+    source = Path(arguments[0]).read_bytes() if arguments else sys.stdin.buffer.read()
+    config = loads(source, NodeConfig)
+    try:
+        reason, status = serve(config), 0
+    except DaskStackError as error:
+        reason, status = str(error), 1
+    except Exception as error:
+        traceback.print_exc()
+        reason, status = f"{config.machine} failed: {error.__cause__ or error!r}", 1
+    events.record(events.last_kind(config.template.role), config.machine, reason)
+    sys.stdout.flush()
+    os._exit(status)  # The watchdog ends what is left, and removes scratch.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,30 @@
+"""The control API: JSON on the scheduler's HTTP port, behind the same mutual TLS."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from tornado import web
+
+from daskstack.contracts import dumps
+from daskstack.control import API
+from daskstack.errors import ConfigError
+
+Operations = dict[str, Callable[[bytes], object]]
+
+
+class _Handler(web.RequestHandler):
+    def initialize(self, operations: Operations) -> None:
+        self.operations = operations
+
+    def post(self, name: str) -> None:
+        if name not in self.operations:
+            raise web.HTTPError(HTTPStatus.NOT_FOUND)
+        try:
+            self.write(dumps(self.operations[name](self.request.body)))
+        except ConfigError as error:
+            self.set_status(HTTPStatus.BAD_REQUEST)
+            self.write(str(error))
+
+
+def add_routes(application: web.Application, operations: Operations) -> None:
+    application.add_handlers(".*", [(API + r"(\w+)", _Handler, {"operations": operations})])

@@ -1,0 +1,42 @@
+"""Version enforcement on a node: of its own packages, and of the peers that dial the scheduler."""
+
+from pathlib import Path
+from typing import Any
+
+from daskstack import versions
+from daskstack.contracts import MANIFEST_PATH, Manifest, NodeConfig, loads
+from daskstack.errors import VersionMismatchError
+
+
+def check_own_packages(config: NodeConfig) -> None:
+    if config.template.image and Path(MANIFEST_PATH).exists():
+        require_manifest(loads(Path(MANIFEST_PATH).read_bytes(), Manifest))
+    versions.require_match(
+        versions.installed(versions.STRICT), config.versions, we=config.machine, they="the cluster"
+    )
+
+
+def require_manifest(manifest: Manifest) -> None:
+    listed = manifest.versions | versions.strict(manifest.versions)
+    found = versions.installed(listed)
+    found |= versions.strict(found)
+    rows = [
+        f"  {name}: the manifest says {version}, the node has {found.get(name, 'none')}\n"
+        for name, version in listed.items()
+        if not versions.same(version, found.get(name, "none"))
+    ]
+    if rows:
+        raise VersionMismatchError(
+            f"This image differs from its manifest:\n{''.join(rows)}"
+            "Build it again with `daskstack up --rebuild`, on a base with the same Python."
+        )
+
+
+def refusal(peer: str, announced: dict[str, Any], ours: dict[str, str]) -> str:
+    """Why a client or worker may not join, given the versions that Dask sends, or ""."""
+    theirs = {name: str(v) for name, v in announced.get("packages", {}).items() if v}
+    try:
+        versions.require_match(theirs, ours, we=f"this {peer}", they="the cluster")
+    except VersionMismatchError as error:
+        return str(error)
+    return ""

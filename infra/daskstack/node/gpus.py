@@ -1,0 +1,27 @@
+"""Finds a machine's GPUs. A machine that lacks them fails; it never falls back to the CPU."""
+
+import os
+import subprocess
+
+from daskstack.errors import DaskStackError
+
+
+def claim(count: int) -> list[str]:
+    """The first `count` devices, as CUDA_VISIBLE_DEVICES spells them."""
+    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        said = str(getattr(error, "stdout", "") or error).strip()
+        raise DaskStackError(
+            f"no usable GPU driver (nvidia-smi: {said}). Install one, or remove worker_gpu."
+        ) from None
+    # Entries may be indices, UUIDs or MIG names, so they stay text.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", listing.stdout)
+    devices = [device for device in visible.replace(",", " ").split() if device != "-1"]
+    if len(devices) < count:
+        raise DaskStackError(
+            f"too few GPUs: worker_gpu is {count}, but this machine has {len(devices)} "
+            f"({', '.join(devices) or 'none'}). Lower worker_gpu, or use a machine with more."
+        )
+    return devices[:count]

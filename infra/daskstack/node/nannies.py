@@ -1,0 +1,44 @@
+"""The Dask nannies that one worker machine runs."""
+
+import os
+from importlib.util import find_spec
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Nanny
+from distributed.system import MEMORY_LIMIT
+
+from daskstack.contracts import NodeConfig
+from daskstack.node import gpus, internals
+
+
+def create(config: NodeConfig, host: str) -> list[Nanny]:
+    sizing = config.template.sizing
+    os.environ[internals.MACHINE_VARIABLE] = f"{config.machine}:{sizing.processes}"
+    cpu = sizing.cpu or int(CPU_COUNT * sizing.share)
+    options: dict[str, Any] = {
+        "host": host,
+        "nthreads": sizing.threads or (1 if sizing.gpus else max(1, cpu // sizing.processes)),
+        "memory_limit": (sizing.memory or int(MEMORY_LIMIT * sizing.share)) // sizing.processes,
+        "security": internals.security(config.template.keys),
+        "worker_class": internals.NodeWorker,
+        "dashboard": False,
+        "dashboard_address": f"{host}:0",
+    }
+    address = config.scheduler.address
+    names = [f"{config.machine}-{index}" for index in range(sizing.processes)]
+    if not sizing.gpus:
+        return [Nanny(address, name=name, **options) for name in names]
+
+    devices = gpus.claim(sizing.gpus)
+    if find_spec("dask_cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
+        from dask_cuda import CUDAWorker
+
+        return list(CUDAWorker(address, name=config.machine, resources="GPU=1", **options).nannies)
+    return [
+        Nanny(
+            address, name=name, resources={"GPU": 1}, env={"CUDA_VISIBLE_DEVICES": gpu}, **options
+        )
+        for name, gpu in zip(names, devices, strict=True)
+    ]

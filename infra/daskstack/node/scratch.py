@@ -1,0 +1,65 @@
+"""Scratch space: node-local, checked at start, and named so that it can be swept."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from daskstack import events, labels
+from daskstack.contracts import Event, NodeConfig
+from daskstack.errors import DaskStackError
+
+LEAST_FREE_BYTES = 64 * 2**20
+NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "cifs", "smb", "ceph", "panfs", "afs")
+
+
+def create(config: NodeConfig) -> tuple[Path, list[Event]]:
+    """Make this machine's scratch folder. Returns it, with what the user should know about it."""
+    prefix = f"{labels.scratch_prefix(config.identity)}{config.machine}-"
+    wanted = config.template.local_directory
+    folder, refusal = None, None
+    if wanted:
+        try:
+            folder = _make(_expand(wanted), prefix)
+        except OSError as error:
+            refusal = error
+    try:
+        folder = folder or _make(Path(tempfile.gettempdir()), prefix)
+    except OSError as error:
+        raise DaskStackError(
+            f"{config.machine} has no scratch space: {error}. Free some, or set local_directory."
+        ) from None
+    events.record(events.SCRATCH, config.machine, str(folder))
+    warnings = []
+    if refusal:
+        warnings.append(
+            f"local_directory {wanted} cannot be used ({refusal}), so scratch is in {folder.parent}"
+        )
+    if (kind := _file_system(folder)).removeprefix("fuse.").startswith(NETWORK_FILE_SYSTEMS):
+        warnings.append(
+            f"scratch is on a network file system ({kind} at {folder.parent}). "
+            "Set local_directory to a local disk"
+        )
+    return folder, [events.record("scratch-warning", config.machine, text) for text in warnings]
+
+
+def _expand(path: str) -> Path:
+    expanded = os.path.expandvars(path)
+    if "$" in expanded or not expanded:
+        raise OSError("a variable in it is not set on the node")
+    return Path(os.path.expanduser(expanded)).absolute()  # noqa: PTH111  Path's own can raise.
+
+
+def _make(parent: Path, prefix: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    if (free := shutil.disk_usage(parent).free) < LEAST_FREE_BYTES:
+        raise OSError(f"{parent} has only {free // 2**20} MiB free")
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+
+
+def _file_system(folder: Path) -> str:
+    mounts = psutil.disk_partitions(all=True)
+    holding = [mount for mount in mounts if folder.resolve().is_relative_to(mount.mountpoint)]
+    return max(holding, key=lambda mount: len(mount.mountpoint)).fstype if holding else ""

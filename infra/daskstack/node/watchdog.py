@@ -1,0 +1,74 @@
+"""A second process on every machine, which keeps the deadline when the first cannot.
+
+It has a process group of its own, so freezing or killing the machine's does not touch it. When
+the main process dies, freezes or outlives the deadline, it kills that group and removes scratch.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from daskstack import events
+from daskstack.contracts import NodeConfig, Policy, dumps
+
+# A worker hears of a moved deadline by heartbeat, a little after the scheduler.
+WORKER_SLACK_SECONDS = 5
+
+Limits = tuple[float | None, float | None]  # The deadline, and the longest silence.
+
+
+class Watchdog:
+    def __init__(self, config: NodeConfig, scratch: Path) -> None:
+        self._role = config.template.role
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)
+        group = os.getpid()
+        incoming, self._pipe = os.pipe()
+        if os.fork() == 0:
+            try:
+                os.close(self._pipe)
+                os.setpgid(0, 0)
+                for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
+                    signal.signal(number, signal.SIG_IGN)
+                if reason := _watch(incoming, self._limits(config.policy, starting=True)):
+                    events.record(events.last_kind(self._role), config.machine, reason)
+            finally:
+                with suppress(OSError):
+                    os.killpg(group, signal.SIGKILL)
+                shutil.rmtree(scratch, ignore_errors=True)
+                os._exit(0)
+        os.close(incoming)
+        os.set_blocking(self._pipe, False)
+
+    def feed(self, policy: Policy) -> None:
+        with suppress(OSError):
+            os.write(self._pipe, dumps(self._limits(policy, starting=False)).encode() + b"\n")
+
+    def _limits(self, policy: Policy, starting: bool) -> Limits:
+        if self._role == "worker":  # The scheduler judges a worker's silence.
+            return policy.deadline and policy.deadline + WORKER_SLACK_SECONDS, None
+        return policy.deadline, policy.start_timeout if starting else policy.silence_timeout
+
+
+def _watch(pipe: int, limits: Limits) -> str:
+    """Returns why the machine must end, or "" if it has ended by itself."""
+    silence = 0  # Counted in waits rather than by the clock, so a suspended host is not silent.
+    unread = b""
+    while True:
+        deadline, patience = limits
+        if deadline and time.time() > deadline:
+            return events.DEADLINE_PASSED
+        if patience and silence > patience:
+            return events.describe_silence("the scheduler", patience)
+        if not select.select([pipe], [], [], 1)[0]:
+            silence += 1
+        elif received := os.read(pipe, 65536):
+            *lines, unread = (unread + received).split(b"\n")
+            limits, silence = tuple(json.loads(lines[-1])) if lines else limits, 0
+        else:
+            return ""

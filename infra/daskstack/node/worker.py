@@ -1,0 +1,176 @@
+"""A worker machine's supervisor: it starts the nannies, reports to the scheduler, and leaves.
+
+It shares no process with users' tasks, so a task that holds the GIL does not silence it.
+"""
+
+import asyncio
+import math
+import re
+import signal
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from distributed import Nanny
+from distributed.core import ConnectionPool
+
+from daskstack import control, events
+from daskstack.contracts import Event, Heartbeat, HeartbeatReply, NodeConfig, dumps, loads
+from daskstack.errors import DaskStackError
+from daskstack.node import internals, nannies
+from daskstack.node.watchdog import Watchdog
+
+BEAT_SECONDS = 2
+LEAVING_BEAT_SECONDS = 0.25
+CALL_SECONDS = 5
+# A task may kill its worker four times before Dask gives it up. Only more is a crash loop.
+FREE_RESTARTS_A_MINUTE = 5
+SIGNALS = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "SIGINT", signal.SIGUSR2: "preemption notice"}
+
+
+class Supervisor:
+    def __init__(self, config: NodeConfig, watchdog: Watchdog, notices: list[Event]) -> None:
+        self.config = config
+        self.policy = config.policy
+        self.watchdog = watchdog
+        self.outbox = list(notices)
+        self.leaving = ""
+        self.exit_by = math.inf
+        self._wake = asyncio.Event()
+        self._deaths: deque[float] = deque(maxlen=20)
+        # The kernel counts its kills for the whole host, so only a recent one can be ours.
+        self._kernel_kills = deque([_kernel_memory_kills()], maxlen=3)
+
+    def leave(self, reason: str) -> None:
+        if not self.leaving:
+            self.leaving, self.exit_by = reason, time.monotonic() + self.policy.drain_timeout
+            self._wake.set()
+
+    async def run(self) -> str:
+        await self._await_scheduler()
+        for number, reason in SIGNALS.items():
+            asyncio.get_running_loop().add_signal_handler(number, self.leave, reason)
+        host = self.config.listen or _address_towards(self.config)
+        tasks = [asyncio.create_task(self._tend(n)) for n in nannies.create(self.config, host)]
+        reporting = asyncio.create_task(self._report())
+        for finished in asyncio.as_completed([*tasks, reporting]):
+            if reason := await finished:  # A nanny that cannot start raises here.
+                break
+        return reason
+
+    async def _await_scheduler(self) -> None:
+        config, began, complained = self.config, time.monotonic(), False
+        while error := await self._probe():
+            waited = time.monotonic() - began
+            story = f"{config.machine} at {_address_towards(config)}: {error}"
+            hopeless = error.fault == control.Fault.CERTIFICATE
+            if hopeless or waited > (self.policy.start_timeout or math.inf):
+                raise DaskStackError(story)
+            if not complained and waited > self.policy.connect_timeout:
+                complained = True
+                events.record("unreachable", config.machine, story)
+            await asyncio.sleep(0.1 + waited / 20)
+
+    async def _probe(self) -> control.UnreachableError | None:
+        try:
+            keys = self.config.template.keys
+            await asyncio.to_thread(control.probe, self.config.scheduler, keys, CALL_SECONDS)
+        except control.UnreachableError as error:
+            return error
+        return None
+
+    async def _tend(self, nanny: Nanny) -> str:
+        internals.on_worker_exit(nanny, self._before_restart)
+        await nanny
+        await nanny.finished()
+        self.leave("its Dask worker was closed")
+        return ""
+
+    async def _before_restart(self, status: int, over_memory: bool) -> None:
+        if over_memory:
+            cause = "out of memory (over its limit; raise worker_memory)"
+        elif status == -signal.SIGKILL and _kernel_memory_kills() > self._kernel_kills[0]:
+            cause = "out of memory (killed by the kernel; raise worker_memory)"
+        else:
+            cause = events.describe_exit(status)
+        self._tell("restart", f"worker restarted: {cause}")
+        self._deaths.append(now := time.monotonic())
+        excess = sum(now - death < 60 for death in self._deaths) - FREE_RESTARTS_A_MINUTE
+        if status and excess > 0:
+            pause = min(2**excess, 30)
+            self._tell("crash-loop", f"its worker keeps dying ({cause}); waiting {pause}s")
+            await asyncio.sleep(pause)
+
+    def _tell(self, kind: str, message: str) -> None:
+        self.outbox.append(events.record(kind, self.config.machine, message))
+        self._wake.set()
+
+    async def _report(self) -> str:
+        """Send heartbeats until there is a reason to exit."""
+        arguments = internals.security(self.config.template.keys).get_connection_args("worker")
+        scheduler = (await ConnectionPool(connection_args=arguments))(self.config.scheduler.address)
+        silence, last = 0.0, time.monotonic()
+        # We exit a tenth of the grace early, and the scheduler gives up a tenth before that.
+        while (left := self._grace(0.1)) > 0:
+            # Capped, so that time spent suspended is not held against the scheduler.
+            silence += min(time.monotonic() - last, 3 * CALL_SECONDS)
+            last = time.monotonic()
+            self._wake.clear()
+            beat = Heartbeat(
+                machine=self.config.machine,
+                events=list(self.outbox),
+                leaving=self.leaving,
+                grace=self._grace(0.2) if self.leaving else 0,
+            )
+            try:
+                async with asyncio.timeout(min(CALL_SECONDS, left)):
+                    answer = await scheduler.daskstack_heartbeat(beat=dumps(beat))
+            except OSError:  # TimeoutError is one.
+                if reason := await self._reason_to_give_up(silence):
+                    return reason
+            else:
+                reply, silence = loads(answer, HeartbeatReply), 0
+                del self.outbox[: len(beat.events)]
+                self.policy = reply.policy
+                self.watchdog.feed(reply.policy)
+                if reply.released:
+                    return f"released: {self.leaving}" if self.leaving else "released"
+            self._kernel_kills.append(_kernel_memory_kills())
+            hurried = self.leaving or silence
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LEAVING_BEAT_SECONDS if hurried else BEAT_SECONDS):
+                    await self._wake.wait()
+        return f"{self.leaving}; the scheduler did not release it within drain_timeout"
+
+    def _grace(self, margin: float) -> float:
+        return self.exit_by - time.monotonic() - margin * min(self.policy.drain_timeout, 30)
+
+    async def _reason_to_give_up(self, silence: float) -> str:
+        patience = self.policy.silence_timeout
+        if patience and silence > patience:
+            return events.describe_silence("the scheduler", patience)
+        if self._grace(0.1) > CALL_SECONDS:
+            error = await self._probe()
+            if error and error.fault in (control.Fault.CLOSED, control.Fault.CERTIFICATE):
+                return "the scheduler is gone"
+        return ""
+
+
+def _address_towards(config: NodeConfig) -> str:
+    """Our address on the route to the scheduler. Connecting a UDP socket sends nothing."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as route:
+        route.connect((config.scheduler.host, config.scheduler.port))
+        return str(route.getsockname()[0])
+    return socket.gethostname()
+
+
+def _kernel_memory_kills() -> int:
+    with suppress(OSError):
+        return sum(map(int, re.findall(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())))
+    return 0
+
+
+async def serve(config: NodeConfig, watchdog: Watchdog, notices: list[Event]) -> str:
+    return await Supervisor(config, watchdog, notices).run()

@@ -1,0 +1,56 @@
+"""Progress on stderr: a live line on a terminal, and plain lines elsewhere."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+Detail = Callable[[str], None]
+
+
+def say(message: str) -> None:
+    with suppress(OSError, ValueError):  # A closed terminal must not stop a teardown.
+        print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+@contextmanager
+def step(title: str) -> Iterator[Detail]:
+    """Show a long step. Yields a function that says how far it has come."""
+    began = time.monotonic()
+    # The spinner needs a thread, and none can be started once Python is exiting.
+    live = sys.stderr.isatty() and threading.main_thread().is_alive()
+    with (_live if live else _plain)(title) as show:
+        yield show
+    say(f"{title}: done in {time.monotonic() - began:.1f}s")
+
+
+@contextmanager
+def _plain(title: str) -> Iterator[Detail]:
+    say(f"{title}...")
+    last = ""
+
+    def show(detail: str) -> None:
+        nonlocal last
+        if last != (last := detail):
+            say(f"  {detail}")
+
+    yield show
+
+
+@contextmanager
+def _live(title: str) -> Iterator[Detail]:
+    from rich.console import Console
+    from rich.text import Text
+
+    status = Console(stderr=True).status(Text(title))
+    status.start()
+    try:
+        yield lambda detail: status.update(Text.assemble(title, (f"  {detail}", "dim")))
+    finally:
+        with suppress(OSError):
+            status.stop()

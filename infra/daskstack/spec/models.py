@@ -1,0 +1,162 @@
+"""One model a target. A model has a key only if its target honours it."""
+
+import json
+from typing import Any, Self
+
+from msgspec.structs import replace
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from daskstack import labels
+from daskstack.contracts import Keys, Policy, Role, Sizing, Template
+from daskstack.spec import values as v
+
+DEFAULT_CEILING = 64
+# Pulumi passes all config in one environment variable, and Linux caps those at 128 KiB.
+MAPPINGS_LIMIT = 60 * 1024
+
+# Dask settings that would undo one of our promises, and what to do instead.
+_RESERVED_DASK_CONFIG = {
+    "distributed.comm.tls": "Each cluster has its own certificates; remove it",
+    "distributed.comm.require-encryption": "TLS is always on; remove it",
+    "distributed.scheduler.dashboard.tls": "Each cluster has its own certificates; remove it",
+    "distributed.scheduler.idle-timeout": "Use idle_timeout",
+    "distributed.worker.lifetime": "Use worker_lifetime, which hands data over first",
+}
+
+
+class Spec(BaseModel):
+    """The settings that every target honours."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    target: str
+    n_workers: v.SizeRange = (2, 2)
+    max_workers: v.Positive | None = None
+    worker_processes: v.Positive | None = None
+    worker_threads: v.Positive | None = None
+    worker_gpu: v.Count = 0
+    worker_lifetime: v.Timeout = None
+    idle_timeout: v.Timeout = 30 * 60
+    cluster_timeout: v.Timeout = 12 * 3600
+    start_timeout: v.Timeout = 5 * 60
+    connect_timeout: v.Duration = 30
+    silence_timeout: v.Timeout = 3 * 60
+    drain_timeout: v.Duration = 2 * 60
+    environ: v.TextMapping = {}
+    dask_config: v.JsonMapping = {}
+    tags: v.TextMapping = {}
+    local_directory: v.Text | None = None
+
+    @field_validator("dask_config")
+    @classmethod
+    def _flatten_dask_config(cls, config: dict[str, Any]) -> dict[str, Any]:
+        flat = flatten(config)
+        for key in flat:
+            for reserved, advice in _RESERVED_DASK_CONFIG.items():
+                if f"{key.replace('_', '-')}.".startswith(f"{reserved}."):
+                    raise ValueError(f"sets {key}. {advice}")
+        return flat
+
+    @field_validator("tags", "environ")
+    @classmethod
+    def _keep_out_of_our_names(cls, mapping: dict[str, str]) -> dict[str, str]:
+        for key in mapping:
+            if key.startswith((labels.PREFIX, "DASKSTACK_")):
+                raise ValueError(f"sets {key}, a name that daskstack reserves. Choose another")
+        return mapping
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if self.n_workers[1] > self.ceiling:
+            raise ValueError(
+                f"n_workers goes up to {self.n_workers[1]} but max_workers is {self.ceiling}. "
+                "Lower n_workers or raise max_workers"
+            )
+        if self.worker_gpu and self.worker_processes not in (None, self.worker_gpu):
+            raise ValueError(
+                f"worker_processes is {self.worker_processes} but worker_gpu is {self.worker_gpu}, "
+                "and a machine runs one worker per GPU. Leave worker_processes out"
+            )
+        if (size := len(json.dumps([self.environ, self.tags, self.dask_config]))) > MAPPINGS_LIMIT:
+            raise ValueError(
+                f"environ, tags and dask_config take {size} bytes together, and the limit is "
+                f"{MAPPINGS_LIMIT}. Shorten them"
+            )
+        return self
+
+    @property
+    def ceiling(self) -> int:
+        return self.max_workers or max(DEFAULT_CEILING, self.n_workers[1])
+
+    def sizing(self) -> Sizing:
+        processes = self.worker_processes or self.worker_gpu or 1
+        return Sizing(processes=processes, threads=self.worker_threads, gpus=self.worker_gpu)
+
+    def template(self, role: Role, keys: Keys) -> Template:
+        return Template(
+            role=role,
+            keys=keys,
+            image=getattr(self, "image", None),
+            environ=self.environ,
+            dask_config=self.dask_config,
+            tags=self.tags,
+            local_directory=self.local_directory,
+            sizing=self.sizing() if role == "worker" else Sizing(),
+        )
+
+    def policy(self, created: float) -> Policy:
+        return Policy(
+            minimum=self.n_workers[0],
+            maximum=self.n_workers[1],
+            ceiling=self.ceiling,
+            created=created,
+            deadline=self.cluster_timeout and created + self.cluster_timeout,
+            idle_timeout=self.idle_timeout,
+            start_timeout=self.start_timeout,
+            connect_timeout=self.connect_timeout,
+            silence_timeout=self.silence_timeout,
+            drain_timeout=self.drain_timeout,
+            worker_lifetime=self.worker_lifetime,
+        )
+
+
+class SizedSpec(Spec):
+    """Targets whose machines are sized by number rather than by type."""
+
+    worker_cpu: v.Positive | None = None
+    worker_memory: v.Bytes | None = None
+
+    def sizing(self) -> Sizing:
+        # Half a host each, so that the default two workers fill it.
+        return replace(super().sizing(), cpu=self.worker_cpu, memory=self.worker_memory, share=0.5)
+
+
+class ImageSpec(Spec):
+    """Targets whose nodes run an image."""
+
+    image: v.Text | None = None
+    requirements: v.TextList | None = None
+    base_image: v.Text | None = None
+    registry: v.Text | None = None
+
+
+class LocalSpec(SizedSpec):
+    pass
+
+
+class DockerSpec(SizedSpec, ImageSpec):
+    pass
+
+
+TARGETS: dict[str, type[Spec]] = {"local": LocalSpec, "docker": DockerSpec}
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested Dask config as dotted keys, so that setting one leaves its siblings alone."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

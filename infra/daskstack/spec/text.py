@@ -1,0 +1,156 @@
+"""Settings as text: a YAML file, `-c KEY=VALUE`, and Pulumi's stack config.
+
+YAML's own types would turn `12:00:00` into 43200 and `3.10` into 3.1. So every scalar stays the
+text that was typed, and the schema reads it. Only `dask_config` gets YAML's types.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from daskstack.contracts import PROJECT
+from daskstack.errors import ConfigError
+from daskstack.spec.settings import MAPPINGS, Settings, canonical, normalise
+
+NODE_LIMIT = 20_000
+
+_LISTS = ("n_workers", "requirements")
+_STACK_FILE_KEYS = {"config", "encryptionsalt", "secretsprovider", "encryptedkey"}
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+
+
+def from_file(text: str, source: str) -> Settings:
+    document = _Reader(source).read(text) or {}
+    if not isinstance(document, dict):
+        raise ConfigError(f"{source} is not a mapping. Write one setting a line: `n_workers: 4`.")
+    if not document or not document.keys() <= _STACK_FILE_KEYS:
+        return normalise(document)
+    config = document.get("config") or {}
+    if not isinstance(config, dict):
+        raise ConfigError(f"{source}: config is not a mapping of settings. Check its indentation.")
+    for key, value in config.items():
+        if _is_encrypted(value):
+            raise ConfigError(
+                f"{source}: {key} is encrypted for its own stack. Leave it out, and pass it by -c."
+            )
+    return from_stack_config(config)
+
+
+def _is_encrypted(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return list(value) == ["secure"] or any(map(_is_encrypted, value.values()))
+
+
+def from_pair(pair: str) -> Settings:
+    """`KEY=VALUE`, or `KEY.NAME=VALUE` for one entry of a mapping."""
+    path, equals, text = pair.partition("=")
+    key, dot, name = path.partition(".")
+    key = canonical(key)
+    if not equals or not key:
+        raise ConfigError(f"-c {pair!r} is not KEY=VALUE. Write it like -c n_workers=4.")
+    if not dot:
+        return normalise({key: _structured(key, text)})
+    if key not in MAPPINGS:
+        raise ConfigError(f"-c {path}: only {', '.join(MAPPINGS)} have named entries.")
+    value = _Reader(f"-c {path}").read(text, typed=True) if key == "dask_config" else text
+    return normalise({key: {name: value}})
+
+
+def from_stack_config(config: Mapping[str, Any]) -> Settings:
+    """Pulumi hands over each value as text, and a structured one as JSON."""
+    settings = {}
+    for qualified, value in config.items():
+        namespace, _, key = qualified.rpartition(":")
+        if namespace in ("", PROJECT):
+            settings[key] = _from_pulumi(canonical(key), value) if isinstance(value, str) else value
+    return normalise(settings)
+
+
+def to_stack_config(settings: Settings) -> dict[str, str]:
+    return {
+        f"{PROJECT}:{key}": value if isinstance(value, str) else json.dumps(_quoted(key, value))
+        for key, value in settings.items()
+    }
+
+
+def _quoted(key: str, value: Any) -> Any:
+    if key in ("environ", "tags"):
+        return {name: str(item) for name, item in value.items()}
+    return value
+
+
+def _from_pulumi(key: str, text: str) -> Any:
+    if key not in MAPPINGS:
+        return _structured(key, text)
+    try:
+        # Pulumi has read 0123 as 83 by now. As floats, such numbers are refused instead of kept.
+        return json.loads(text, parse_int=int if key == "dask_config" else float)
+    except ValueError:
+        return _structured(key, text)
+
+
+def _structured(key: str, text: str) -> Any:
+    if (key in MAPPINGS and text) or (key in _LISTS and text.lstrip().startswith("[")):
+        return _Reader(key).read(text, typed=key == "dask_config")
+    return text
+
+
+class _Reader:
+    """Builds plain values from YAML, refusing repeated keys and unbounded aliases."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.budget = NODE_LIMIT
+
+    def read(self, text: str, typed: bool = False) -> Any:
+        try:
+            documents = [self._build(node, typed) for node in yaml.compose_all(text)]
+        except RecursionError:
+            raise ConfigError(f"{self.source} nests or aliases without end. Flatten it.") from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            if "'\\t'" in str(error.problem):
+                raise self._error(line, "YAML does not allow a tab here. Use spaces") from None
+            raise self._error(line, f"{error.problem}. Check its quotes and indentation") from None
+        except yaml.YAMLError:
+            raise ConfigError(f"{self.source} holds control characters. Is it YAML?") from None
+        documents = [document for document in documents if document != ""]
+        if len(documents) > 1:
+            raise ConfigError(f"{self.source} holds several YAML documents. Keep one.")
+        return documents[0] if documents else ""
+
+    def _build(self, node: yaml.Node, typed: bool) -> Any:
+        self.budget -= 1
+        if self.budget < 0:
+            raise ConfigError(f"{self.source} expands past {NODE_LIMIT} values. Check its aliases.")
+        if isinstance(node, yaml.MappingNode):
+            return self._build_mapping(node, typed)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, typed) for item in node.value]
+        if typed and node.tag in _TYPED_TAGS and ":" not in node.value:
+            return yaml.safe_load(node.value)
+        return node.value
+
+    def _build_mapping(self, node: yaml.MappingNode, typed: bool) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(line, "a key must be plain text. Quote it")
+            if key.value in own:
+                raise self._error(line, f"{key.value} is given twice. Keep one")
+            name = canonical(key.value.removeprefix(f"{PROJECT}:"))
+            built = self._build(value, typed or name == "dask_config")
+            if key.tag == _MERGE_TAG and isinstance(built, dict):
+                inherited |= built
+            else:
+                own[key.value] = built
+        return inherited | own
+
+    def _error(self, line: int, problem: str) -> ConfigError:
+        return ConfigError(f"{self.source}, line {line}: {problem}.")

@@ -1,0 +1,150 @@
+"""The types of settings. Each reads its text form as well as its Python form."""
+
+import json
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+LONGEST = 365 * 86400
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in [
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 7 * 86400),
+    ]
+    for name in names.split()
+}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_PART = rf"({_NUMBER})\s*([a-z]+)[\s,]*"
+_CLOCK = r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)"
+
+
+def parse_duration(value: object) -> float:
+    seconds = _read_duration(value)
+    if not 1 <= seconds <= LONGEST:
+        raise ValueError("must be between 1s and 365d. To switch a timeout off, write none")
+    return seconds
+
+
+def _read_duration(value: object) -> float:
+    text = str(value).strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(
+            f"has no unit. Write {text}s for {text} seconds, or {text}m for {text} minutes"
+        )
+    if pair := re.fullmatch(r"(\d+):(\d\d)", text):
+        big, small = map(int, pair.groups())
+        raise ValueError(
+            f"is ambiguous. Write {big}h{small}m for hours and minutes, "
+            f"or {big}m{small}s for minutes and seconds"
+        )
+    if clock := re.fullmatch(_CLOCK, text):
+        counts = (int(count or 0) for count in clock.groups())
+        return float(sum(n * _SECONDS[unit] for n, unit in zip(counts, "dhms", strict=True)))
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError("is not a duration. Write it like 90s, 20m, 1h30m, 2d or 01:30:00")
+    return sum(float(count) * _SECONDS[unit] for count, unit in parts)
+
+
+def parse_timeout(value: object) -> float | None:
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return None
+    return parse_duration(value)
+
+
+def parse_bytes(value: object) -> int:
+    """Dask's rule: GB and G are powers of 1000, GiB of 1024, in any case."""
+    text = str(value).replace(" ", "").lower()
+    match = re.fullmatch(rf"({_NUMBER}(?:e\+?\d\d?)?)(?:([kmgtp])(i?))?b?", text)
+    if not match:
+        raise ValueError("is not a size. Write it like 4GB or 24GiB")
+    count, prefix, binary = match.groups()
+    power = "kmgtp".index(prefix) + 1 if prefix else 0
+    size = float(count) * (1024 if binary else 1000) ** power
+    if not 100e6 <= size < math.inf:
+        raise ValueError("is too small to run Dask. Write at least 100MB, with its unit")
+    return int(size)
+
+
+def parse_count(value: object, least: int = 0) -> int:
+    match = re.fullmatch(r"(\d{1,6})(\.0*)?", str(value).strip())
+    if not match or int(match[1]) < least:
+        raise ValueError(f"is not a whole number from {least} to 999999. Write it like 4")
+    return int(match[1])
+
+
+def parse_size_range(value: object) -> tuple[int, int]:
+    bounds = value if isinstance(value, list | tuple) else [value, value]
+    try:
+        minimum, maximum = map(parse_count, bounds)
+    except ValueError:
+        raise ValueError("is not a count or a range. Write it like 4, or [1, 20]") from None
+    if minimum > maximum:
+        raise ValueError(f"has its minimum above its maximum. Write [{maximum}, {minimum}]")
+    return minimum, maximum
+
+
+def parse_text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not _is_portable(value):
+        raise ValueError("is not text. Give one value, in quotes")
+    return value.strip()
+
+
+def parse_text_list(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise ValueError("is empty. Give at least one item, or leave the key out")
+    return tuple(map(parse_text, items))
+
+
+def parse_text_mapping(value: object) -> dict[str, str]:
+    texts = {}
+    for key, item in _mapping(value).items():
+        if not key or "=" in key or not _is_portable(key):
+            raise ValueError(f"has the name {key!r}. Names cannot be empty or hold '='")
+        if isinstance(item, bool) or not isinstance(item, str | int):
+            raise ValueError(
+                f"gives {key} a value that was not kept as text, and may have lost its "
+                "spelling. Quote it"
+            )
+        if not _is_portable(str(item)):
+            raise ValueError(f"gives {key} a NUL or bytes that are not UTF-8. Encode it as base64")
+        texts[key] = str(item)
+    return texts
+
+
+def parse_json_mapping(value: object) -> dict[str, Any]:
+    try:
+        plain: dict[str, Any] = json.loads(json.dumps(_mapping(value), allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"may hold only text, numbers, lists and mappings: {error}") from None
+    return plain
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        raise ValueError("is not a mapping. Write it like {NAME: value}")
+    return value
+
+
+def _is_portable(text: str) -> bool:
+    return not re.search("[\0\ud800-\udfff]", text)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Timeout = Annotated[float | None, BeforeValidator(parse_timeout)]
+Bytes = Annotated[int, BeforeValidator(parse_bytes)]
+Count = Annotated[int, BeforeValidator(lambda value: parse_count(value))]
+Positive = Annotated[int, BeforeValidator(lambda value: parse_count(value, least=1))]
+SizeRange = Annotated[tuple[int, int], BeforeValidator(parse_size_range)]
+Text = Annotated[str, BeforeValidator(parse_text)]
+TextList = Annotated[tuple[str, ...], BeforeValidator(parse_text_list)]
+TextMapping = Annotated[dict[str, str], BeforeValidator(parse_text_mapping)]
+JsonMapping = Annotated[dict[str, Any], BeforeValidator(parse_json_mapping)]
