@@ -56,7 +56,7 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
     settings = spec.merge(stored, *given)
     checked = spec.validate(settings)
     if isinstance(checked, ImageSpec):
-        image = _choose_image(checked, stored, asked, keep=bool(live), rebuild=rebuild)
+        image = choose_image(checked, stored, asked, keep=bool(live), rebuild=rebuild)
         settings = spec.merge(settings, {"image": image})
         checked = spec.validate(settings)
     if live:
@@ -64,7 +64,7 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
     return Plan(settings, checked, live, backend_for(checked.target).preflight(checked))
 
 
-def _choose_image(
+def choose_image(
     merged: ImageSpec, stored: Settings, asked: Settings, keep: bool, rebuild: bool
 ) -> str | None:
     """The image stays unless an image setting changes. None means that one must be built."""

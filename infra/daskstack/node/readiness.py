@@ -3,7 +3,7 @@
 import asyncio
 import operator
 
-from distributed import Client, Scheduler
+from distributed import Client, Scheduler, wait
 
 from daskstack.events import describe_duration
 from daskstack.node import internals
@@ -46,6 +46,7 @@ class Readiness:
                     client.submit(operator.add, held[index - 1], 1, workers=[worker], pure=False)
                     for index, worker in enumerate(workers)
                 ]
+                await wait(sums)
                 await client.gather(sums)
         except Exception as error:
             if not set(workers) <= {worker.address for worker in self.scheduler.running}:

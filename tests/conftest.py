@@ -1,0 +1,95 @@
+import os
+
+import pytest
+
+from daskstack import Cluster
+from tests.harness.box import SEALED, Box
+from tests.harness.targets import TARGETS, docker_answers
+
+os.environ.update(SEALED)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="Run every test on every target.")
+
+
+def pytest_collection_modifyitems(config, items):
+    def in_the_gate(item):
+        target = getattr(item, "callspec", None) and item.callspec.params.get("target")
+        elsewhere = target not in (None, "local") and not item.get_closest_marker("everywhere")
+        return not elsewhere and not item.get_closest_marker("thorough")
+
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not in_the_gate(item)])
+        items[:] = filter(in_the_gate, items)
+
+
+def require(available, what):
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not available")
+
+
+@pytest.fixture(scope="session")
+def docker_target():
+    require(docker_answers(), "a Docker engine")
+    return TARGETS["docker"]
+
+
+@pytest.fixture(scope="module", params=list(TARGETS))
+def target(request):
+    if request.param == "docker":
+        request.getfixturevalue("docker_target")
+    return TARGETS[request.param]
+
+
+@pytest.fixture
+def make_box(tmp_path_factory, monkeypatch):
+    """Boxes that this process is inside too, so that `Cluster` and the command line agree."""
+    boxes = []
+
+    def make(target):
+        boxes.append(box := Box(tmp_path_factory.mktemp("box"), target))
+        enter(box, monkeypatch)
+        return box
+
+    yield make
+    for box in boxes:
+        box.close()
+
+
+def enter(box, monkeypatch):
+    for name in os.environ.keys() - box.environment.keys():
+        monkeypatch.delenv(name)
+    for name, value in box.own.items():
+        if name != "TMPDIR":
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def box(make_box, target):
+    return make_box(target)
+
+
+@pytest.fixture
+def local_box(make_box):
+    return make_box(TARGETS["local"])
+
+
+@pytest.fixture
+def docker_box(make_box, docker_target):
+    return make_box(docker_target)
+
+
+@pytest.fixture
+def start(box):
+    """Bring the box's cluster up by the command line, and return it attached, with a client."""
+    attached = []
+
+    def start(**settings):
+        box.up(**settings)
+        attached.append(cluster := Cluster.from_name(box.name))
+        return cluster, cluster.get_client()
+
+    yield start
+    for cluster in attached:
+        cluster.close()

@@ -1,0 +1,1 @@
+"""One suite that every target passes, with the real engine and real Dask processes."""

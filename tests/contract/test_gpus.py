@@ -1,0 +1,36 @@
+"""GPU handling, with a script standing in for the driver's nvidia-smi. No GPU is involved."""
+
+import os
+
+import pytest
+
+from daskstack import Cluster, DaskStackError
+from daskstack.node import gpus
+
+
+@pytest.fixture
+def driver(tmp_path):
+    script = tmp_path / "nvidia-smi"
+    script.write_text("#!/bin/sh\necho GPU-aa\necho GPU-bb\n")
+    script.chmod(0o755)
+    return f"{tmp_path}:{os.environ['PATH']}"
+
+
+def test_one_stock_worker_for_each_gpu(local_box, driver):
+    environ = {"PATH": driver, "CUDA_VISIBLE_DEVICES": "GPU-bb,MIG-GPU-aa/1/0"}
+    with Cluster(local_box.name, n_workers=1, worker_gpu=2, environ=environ) as cluster:
+        client = cluster.get_client()
+        seen = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
+        assert sorted(seen.values()) == ["GPU-bb", "MIG-GPU-aa/1/0"]
+        assert client.submit(abs, -1, resources={"GPU": 1}).result(timeout=60) == 1
+
+
+def test_too_few_gpus_or_no_driver_is_a_named_failure(driver, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("PATH", driver)
+    assert gpus.claim(1) == ["GPU-aa"]
+    with pytest.raises(DaskStackError, match="worker_gpu is 3, but this machine has 2"):
+        gpus.claim(3)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(DaskStackError, match="no usable GPU driver"):
+        gpus.claim(1)

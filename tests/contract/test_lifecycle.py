@@ -1,0 +1,181 @@
+import json
+import signal
+import sys
+import textwrap
+
+import pytest
+
+from daskstack import Cluster, ConfigError
+from tests.harness import ROOT, until
+
+STOCK_CLIENT = """
+import json, sys
+from distributed import Client, Security
+outputs = json.loads(sys.argv[1])
+tls = outputs["tls"]
+keys = Security(tls_ca_file=tls["ca"], tls_client_cert=tls["cert"], tls_client_key=tls["key"])
+with Client(outputs["scheduler_address"], security=keys) as client:
+    print(client.submit(abs, -7).result())
+"""
+
+
+@pytest.mark.everywhere
+def test_up_run_a_dataframe_job_and_destroy(box):
+    assert "ends at 20" in box.up().stderr
+    status = box.status()
+    assert (status["target"], status["state"]) == (box.target.name, "running")
+    assert [m["role"] for m in status["machines"]] == ["scheduler", "worker", "worker"]
+    (row,) = json.loads(box.run("ls", "--json").stdout)
+    assert row == {key: status[key] for key in ("name", "target", "state", "deadline")}
+
+    job = box.run("run", box.name, "--", sys.executable, ROOT / "examples/dataframe_job.py")
+    assert "on 2 workers: 1000 totals match pandas" in job.stdout
+    assert "--yes" in box.run("destroy", box.name, status=2).stderr
+    assert box.running(), "neither `run` nor an unconfirmed destroy may touch a live cluster"
+
+    box.destroy()
+    assert box.leftovers() == []
+    assert list((box.home / "clusters").iterdir()) == []
+    assert json.loads(box.run("ls", "--json").stdout) == []
+    box.destroy()
+
+
+def test_plain_pulumi_from_preview_to_destroy(box):
+    box.use_plain_pulumi(n_workers="1")
+    box.pulumi("preview")
+    assert box.leftovers() == []
+    box.pulumi("up", "--yes", "--skip-preview")
+    outputs = json.loads(box.pulumi("stack", "output", "--json", "--show-secrets").stdout)
+    assert outputs["format"] == 1
+    assert outputs["versions"]["dask"] == "2026.7.1"
+    assert {"cluster_id", "target", "scheduler_address", "deadline", "tls"} <= outputs.keys()
+    assert "PRIVATE" not in box.pulumi("stack", "output", "--json").stdout
+
+    box.run("env", box.name)
+    stock = box.run("-c", STOCK_CLIENT, json.dumps(outputs), program=sys.executable)
+    assert stock.stdout == "7\n"
+
+    box.run("scale", box.name, 2)
+    until(lambda: len(box.ids("worker")) == 2)
+    box.pulumi("up", "--yes", "--expect-no-changes")
+    assert len(box.ids("worker")) == 2
+
+    box.pulumi("destroy", "--yes", "--skip-preview")
+    assert box.leftovers() == []
+
+
+def test_an_update_changes_only_what_was_given(box, tmp_path):
+    box.up(n_workers=1, environ={"KEPT": "yes"}, worker_threads=3)
+    scheduler, workers = box.scheduler(), box.ids("worker")
+
+    box.run("up", box.name, "-c", "n_workers=2", cwd=tmp_path)
+    assert box.scheduler() == scheduler
+    assert len(box.ids("worker") - workers) == 1
+    assert workers < box.ids("worker")
+    with Cluster.from_name(box.name) as cluster:
+        client = cluster.get_client()
+        assert list(client.nthreads().values()) == [3, 3]
+        assert set(client.run(lambda: __import__("os").environ["KEPT"]).values()) == {"yes"}
+
+    other = "docker" if box.target.name == "local" else "local"
+    refusal = box.run("up", box.name, "-c", f"target={other}", status=2)
+    assert "target cannot change" in refusal.stderr
+    box.run("pulumi", box.name, "--", "up", "--yes", "--expect-no-changes")
+
+
+def test_new_worker_settings_roll_without_losing_data(box, start):
+    _, client = start(n_workers=1, worker_threads=1)
+    held = client.scatter([b"precious"])
+    box.up(worker_threads=2)
+    until(lambda: list(client.nthreads().values()) == [2])
+    assert client.gather(held) == [b"precious"]
+
+
+def test_replacing_the_scheduler_asks_first(box):
+    box.up(n_workers=1)
+    before = box.scheduler()
+    assert "--yes" in box.up(environ={"A": "1"}, status=2).stderr
+    with pytest.raises(ConfigError, match="replaces the scheduler"):
+        Cluster(box.name, environ={"A": "1"})
+    assert box.scheduler() == before
+    box.up("--yes", environ={"A": "1"})
+    assert box.scheduler() != before
+    assert len(box.status()["machines"]) == 2
+
+
+def test_preview_creates_nothing_and_shows_only_real_changes(box):
+    flags = box.flags(n_workers=[0, 3], cluster_timeout="2h")
+    fresh = json.loads(box.run("preview", box.name, "--json", *flags).stdout)
+    assert {step["action"] for step in fresh["resources"]} == {"create"}
+    assert fresh["machine_hours"] == 8
+    assert fresh["nodes"]["versions"]["distributed"] == "2026.7.1"
+    assert box.leftovers() == []
+    assert json.loads(box.run("ls", "--json").stdout) == []
+
+    box.up(n_workers=0)
+    live = json.loads(box.run("preview", box.name, "--json", "-c", "n_workers=1").stdout)
+    changed = {step["type"]: step["action"] for step in live["resources"]}
+    assert {k: v for k, v in changed.items() if v != "same"} == {"settings": "update"}
+
+
+def test_a_failed_up_saves_the_logs_and_rolls_back(box):
+    broken = {"distributed.scheduler.preload": ["no_such_module"]}
+    failure = box.up(dask_config=broken, status=1).stderr
+    assert "no_such_module" in failure.partition("error:")[2]
+    (log,) = box.home.glob("failed/*/scheduler.log")
+    assert "no_such_module" in log.read_text()
+    assert box.leftovers() == []
+    assert json.loads(box.run("ls", "--json").stdout) == []
+
+
+def test_a_failed_update_restores_the_previous_settings(box, start):
+    _, client = start(n_workers=1)
+    held = client.scatter([b"precious"])
+    assert "Restoring" in box.up(worker_gpu=64, status=1).stderr
+    assert client.submit(len, held[0]).result(timeout=60) == 8
+
+
+def test_run_destroys_its_cluster_and_passes_on_the_status(box):
+    script = "from distributed import Client; exit(Client().submit(abs, -42).result())"
+    box.run("run", box.name, *box.flags(n_workers=1), "--", sys.executable, "-c", script, status=42)
+    assert box.leftovers() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("moment", ["up", "command"])
+def test_a_signal_cleans_up(box, number, moment):
+    script = "import time; print('started', flush=True); time.sleep(300)"
+    arguments = ["run", box.name, *box.flags(n_workers=1), "--", sys.executable, "-c", script]
+    process = box.start(*(arguments if moment == "command" else ["up", box.name, *box.flags()]))
+    stream, cue = (process.stdout, "started") if moment == "command" else (process.stderr, "pool")
+    assert any(cue in line for line in stream)
+    process.send_signal(number)
+    process.communicate(timeout=120)
+    assert process.returncode == 128 + number
+    assert box.leftovers() == []
+
+
+@pytest.mark.parametrize("leaving", ["pass", "os.kill(os.getpid(), 15); time.sleep(60)"])
+def test_leaving_python_destroys_an_open_cluster(box, leaving):
+    script = f"""
+        import os, time
+        from daskstack import Cluster
+        cluster = Cluster({box.name!r}, n_workers=1, **{box.target.settings()!r})
+        print(cluster.get_client().submit(abs, -7).result(), flush=True)
+        {leaving}
+    """
+    result = box.python(textwrap.dedent(script), status=None)
+    assert result.stdout == "7\n"
+    assert "Traceback" not in result.stderr
+    assert box.leftovers() == []
+
+
+def test_close_destroys_only_what_this_object_created(box, capsys):
+    with Cluster(box.name, n_workers=0, shutdown_on_close=False, **box.target.settings()):
+        pass
+    with Cluster(box.name):
+        assert "Reusing" in capsys.readouterr().err
+    Cluster.from_name(box.name).close()
+    assert box.status()["state"] == "running"
+    Cluster.from_name(box.name).destroy()
+    assert box.leftovers() == []

@@ -1,0 +1,231 @@
+"""What one running cluster must be like. These tests share it, and leave it as it was."""
+
+import json
+import os
+import shutil
+import socket
+import ssl
+import sys
+import urllib.error
+import urllib.request
+
+import dask
+import pytest
+from distributed import Client
+
+from daskstack import Cluster, ConfigError, VersionMismatchError, versions
+from tests.conftest import enter, require
+from tests.harness import until
+from tests.harness.box import Box
+from tests.harness.targets import command, docker
+
+SECRET = "hunter2-must-not-leak"
+ENVIRON = {
+    "SECRET": SECRET,
+    "QUOTES": """a "b" 'c' $HOME \\n `d` é""",
+    "LINES": "one\ntwo\n",
+    "EMPTY": "",
+    "DIGITS": "012345678901",
+    "VERSION": "3.10",
+    "NO": "no",
+}
+SETTINGS = f"""
+n_workers: 1
+worker-processes: 2
+worker_threads: 4
+worker_memory: 2GB
+local_directory: $UNSET_ON_THE_NODE/scratch
+environ: {json.dumps(ENVIRON).replace('"3.10"', "3.10").replace('"no"', "no")}
+dask_config:
+  distributed: {{scheduler: {{allowed-failures: 7}}}}
+  padding: {"x" * 20_000}
+"""
+
+
+@pytest.fixture(scope="module")
+def box(target, tmp_path_factory):
+    box = Box(tmp_path_factory.mktemp("shared"), target)
+    (box.folder / "settings.yaml").write_text(SETTINGS)
+    with pytest.MonkeyPatch.context() as patch:
+        enter(box, patch)
+        try:
+            box.up("-f", "settings.yaml")
+            yield box
+        finally:
+            box.close()
+
+
+@pytest.fixture(scope="module")
+def cluster(box):
+    with Cluster.from_name(box.name) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def test_settings_in_a_file_reach_the_workers_unchanged(client):
+    names = list(ENVIRON)
+    seen = client.run(lambda: {name: os.environ[name] for name in names})
+    assert list(seen.values()) == [ENVIRON, ENVIRON]
+    workers = client.scheduler_info(-1)["workers"].values()
+    assert [(w["nthreads"], w["memory_limit"]) for w in workers] == [(4, 10**9)] * 2
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.allowed_failures) == 7
+    assert client.submit(lambda: len(dask.config.get("padding"))).result() == 20_000
+
+
+def test_an_unusable_local_directory_falls_back_with_an_event(box):
+    warnings = until(lambda: box.events("scratch-warning"))
+    assert "$UNSET_ON_THE_NODE" in warnings[0]
+    assert "so scratch is in" in warnings[0]
+
+
+def test_machines_are_counted_not_processes(cluster):
+    cluster.wait_for_workers(1)
+    with pytest.raises(ConfigError, match="machines will never come"):
+        cluster.wait_for_workers(2)
+    with pytest.raises(ConfigError, match="max_workers"):
+        cluster.scale(65)
+
+
+def test_no_port_answers_without_a_certificate(client):
+    def knock_on_every_port():
+        """Runs on a node, where workers' ports can be reached."""
+        import psutil
+
+        me = psutil.Process()
+        family = [me, me.parent()] if "spawn_main" in " ".join(me.cmdline()) else [me]
+        ports = [c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"]
+        anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+        answers = []
+        for host, port in ports:
+            for wrap in (lambda plain: plain, anonymous.wrap_socket):
+                try:
+                    address = host.replace("0.0.0.0", "127.0.0.1"), port
+                    with wrap(socket.create_connection(address, 30)) as stream:
+                        stream.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+                        answers.append(stream.recv(100).partition(b"\x15\x03")[0])  # Less an alert.
+                except (ssl.SSLError, ConnectionError):
+                    answers.append(b"")
+        return answers
+
+    async def knock():
+        import asyncio
+
+        return await asyncio.to_thread(knock_on_every_port)
+
+    assert client.run_on_scheduler(knock) in ([b""] * 4, (b"",) * 4)
+    for answers in client.run(knock).values():
+        assert len(answers) >= 6
+        assert not any(answers)
+
+
+def test_secrets_stay_out_of_argv_logs_state_and_docker(box):
+    shown = [command(process) + str(process.environ()) for process in box.processes()]
+    shown.append(box.run("logs", box.name).stdout)
+    if box.target.name == "docker":
+        shown.append(docker("inspect", *(m["id"] for m in box.status()["machines"])))
+    files = [path for path in box.home.rglob("*") if path.is_file() and path.name != "client.key"]
+    shown += [path.read_text(errors="replace") for path in files]
+    # A worker process has `environ` as its environment, which is the point of it.
+    shown = [text for text in shown if "multiprocessing" not in text.partition("{")[0]]
+    assert any("daskstack:environ" in text for text in shown)
+    assert not [text[:200] for text in shown if SECRET in text or "PRIVATE KEY" in text]
+    assert (box.home / "passphrase").stat().st_mode & 0o077 == 0
+
+
+def test_env_makes_a_plain_client_connect(box):
+    script = "from distributed import Client; print(len(Client().nthreads()))"
+    shell = f'eval "$(daskstack env {box.name})" && "$0" -c "$1"'
+    assert box.run("-c", shell, sys.executable, script, program="sh").stdout == "2\n"
+
+
+def test_logs_are_by_machine(box, cluster):
+    (worker,) = box.ids("worker")
+    assert "Start worker at" in box.run("logs", box.name, worker).stdout
+    assert "Start worker at" not in box.run("logs", box.name, "scheduler").stdout
+    assert "scheduler" in box.run("logs", box.name, "nope", status=2).stderr
+    assert "Scheduler at" in cluster.get_logs()["scheduler"]
+
+
+def test_a_mismatched_client_is_refused_by_name_before_any_task(box, monkeypatch):
+    """The first of the five failures: an old Dask in the notebook."""
+    old = versions.installed() | {"dask": "2022.2.1"}
+    monkeypatch.setattr(versions, "installed", lambda *_: old)
+    with pytest.raises(VersionMismatchError, match=r"2022.2.1.*2026.7.1[\s\S]*pip install dask=="):
+        Cluster.from_name(box.name)
+
+
+@pytest.mark.parametrize("peer", ["client", "worker"])
+def test_the_scheduler_refuses_a_mismatched_stock_peer(box, peer):
+    script = """if True:
+        import asyncio, dask, distributed
+        distributed.versions.get_package_info = lambda _: {
+            "python": "3.8.1", "dask": "2024.8.0", "distributed": "2024.8.0"
+        }
+        async def join():
+            tls = dask.config.get("distributed.comm.tls.client")
+            keys = distributed.Security(tls_worker_cert=tls["cert"], tls_worker_key=tls["key"])
+            here = "127.0.0.1"
+            await distributed.Worker(security=keys, host=here, dashboard_address=f"{here}:0")
+    """
+    script += "\ndistributed.Client()" if peer == "client" else "\nasyncio.run(join())"
+    shell = f'eval "$(daskstack env {box.name})" && "$0" -c "$1"'
+    refusal = box.run("-c", shell, sys.executable, script, program="sh", status=1).stderr
+    assert f"dask: this {peer} has 2024.8.0, the cluster has 2026.7.1" in refusal
+    assert f"python: this {peer} has 3.8" in refusal
+
+
+def test_doctor_passes_a_healthy_cluster(box):
+    assert box.run("doctor", box.name).stdout.count("ok: ") == 4
+
+
+def test_the_repr_shows_the_cluster(box, cluster):
+    assert f"{box.name}, 'tls://127.0.0.1" in repr(cluster)
+    page = cluster._repr_html_()
+    assert box.status()["deadline"] in page
+    assert cluster.dashboard_link in page
+
+
+def test_the_dashboard_wants_its_token(cluster):
+    link = cluster.dashboard_link
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert b"bokeh" in browser.open(link).read()
+    for without in (link.partition("?")[0], link + "x"):
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            browser.open(without)
+    with dask.config.set({"distributed.dashboard.link": "/user/ann/proxy/{port}/status"}):
+        port = link.split(":")[2].partition("/")[0]
+        assert cluster.dashboard_link.startswith(f"/user/ann/proxy/{port}/status?token=")
+
+
+def test_the_dashboard_updates_live_in_a_browser(box, client):
+    from selenium import webdriver
+
+    require(shutil.which("chromedriver"), "Chromium with chromedriver")
+    options = webdriver.ChromeOptions()
+    for flag in ("headless", "no-sandbox", "disable-background-networking", "window-size=1300,800"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    server = box.start("dashboard", box.name)
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    try:
+        link = server.stdout.readline().strip()
+        port = link.split(":")[2].partition("/")[0]
+        assert "--port" in box.run("dashboard", box.name, "--port", port, status=2).stderr
+        with webdriver.Chrome(options, service) as browser:
+            browser.get(link)
+            until(lambda: browser.execute_script("return window.Bokeh?.documents.length"))
+            task = client.submit(abs, -1, key="seen_live-1")  # Only a websocket can bring this.
+            script = """return [...Bokeh.documents[0]._all_models.values()]
+                .some(model => model.data?.name?.includes("seen_live"))"""
+            until(lambda: browser.execute_script(script))
+            browser.save_screenshot(box.folder / "dashboard.png")
+            assert task.result() == 1
+    finally:
+        server.terminate()
+        server.communicate()

@@ -1,0 +1,82 @@
+import os
+import signal
+import time
+import warnings
+
+import pytest
+from distributed import KilledWorker, fire_and_forget
+
+from tests.harness import until
+
+
+def test_adapting_goes_on_with_no_client(box, start):
+    cluster, client = start(n_workers=[0, 2], worker_threads=1)
+    until(lambda: len(box.status()["machines"]) == 1)
+
+    def work(number):
+        time.sleep(1)
+        print(f"finished task {number}.")
+
+    futures = client.map(work, range(30))
+    fire_and_forget(futures)
+    until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 30)
+    cluster.close()
+    until(lambda: len(box.ids("worker")) == 2)
+    until(lambda: len(box.status()["machines"]) == 1)
+    log = box.run("logs", box.name).stdout
+    assert all(f"finished task {number}." in log for number in range(30))
+
+
+def test_a_dead_machine_is_replaced_and_its_scratch_removed(box, start):
+    cluster, client = start(n_workers=1)
+    (worker,) = box.ids("worker")
+    (scratch,) = client.run(lambda dask_worker: dask_worker.local_directory).values()
+    box.target.signal(worker, signal.SIGKILL)
+    until(lambda: box.ids("worker") - {worker})
+    assert box.events("machine-lost") == ["lost: signal SIGKILL"]
+    assert not os.path.exists(scratch)  # noqa: PTH110
+    assert len(cluster.get_logs(cluster=False, scheduler=False)) == 2
+
+
+def test_restarts_are_routine_and_have_a_recorded_cause(box, start):
+    """The fifth of the five failures: workers restarted, and the only symptom was a KeyError."""
+    _, client = start(
+        n_workers=1,
+        worker_memory="600MB",
+        dask_config={"distributed.scheduler.allowed-failures": 0},
+    )
+
+    def hog():
+        held = []
+        while len(held) < 200:
+            held.append(b"x" * 10_000_000)
+            time.sleep(0.02)
+
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        for task in (lambda: os._exit(3), lambda: os.kill(os.getpid(), signal.SIGSEGV), hog):
+            with pytest.raises(KilledWorker):
+                client.submit(task).result(timeout=120)
+        until(lambda: any("out of memory" in str(warning.message) for warning in shown))
+    causes = [text.removeprefix("worker restarted: ") for text in box.events("restart")]
+    assert causes[:2] == ["exit code 3", "signal SIGSEGV"]
+    assert causes[2].startswith("out of memory")
+    assert client.submit(abs, -1).result(timeout=120) == 1
+
+
+def test_a_crash_loop_backs_off_and_fails_up_with_its_cause(box):
+    broken = {"distributed.worker.preload": ["no_such_module"]}
+    failure = box.up(n_workers=1, dask_config=broken, status=1).stderr.partition("error:")[2]
+    assert "failed 3 times in a row; the next try is in 4s" in failure
+    assert "no_such_module" in failure
+    assert len(list(box.home.glob("failed/*/worker-*.log"))) <= 4
+    assert box.leftovers() == []
+
+
+def test_workers_that_cannot_reach_each_other_are_not_ready(box):
+    deaf = "def dask_setup(worker):\n    del worker.handlers['get_data']\n"
+    failure = box.up(
+        dask_config={"distributed.worker.preload": [deaf]}, connect_timeout="10s", status=1
+    )
+    assert "could not pass a result to each other" in failure.stderr
+    assert box.leftovers() == []

@@ -1,0 +1,148 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from daskstack import Cluster
+from tests.harness import until
+
+
+@pytest.mark.everywhere
+def test_teardown_needs_no_scheduler_and_tolerates_what_is_gone(box):
+    """The second of the five failures: closing needed the scheduler, and every VM was left."""
+    cluster = Cluster(box.name, **box.target.settings())
+    client = cluster.get_client()
+    waiting = client.submit(time.sleep, 300)
+    scheduler, worker = box.scheduler(), box.ids("worker").pop()
+    box.target.signal(scheduler, signal.SIGSTOP)
+    box.target.delete(worker)
+    cluster.close()
+    assert box.leftovers() == []
+    assert waiting.status != "finished"
+
+
+def test_plain_destroy_takes_machines_that_the_state_never_heard_of(box):
+    box.use_plain_pulumi(n_workers="1")
+    box.pulumi("up", "--yes", "--skip-preview")
+    box.run("env", box.name)
+    # The state as an `up` killed in the middle of creating the scheduler leaves it.
+    state = json.loads(box.pulumi("stack", "export").stdout)
+    unrecorded = ("Scheduler", "WorkerPool", "Settings")
+    resources = state["deployment"]["resources"]
+    resources[:] = [r for r in resources if not r["type"].endswith(unrecorded)]
+    (box.folder / "state.json").write_text(json.dumps(state))
+    box.pulumi("stack", "import", "--file", "state.json")
+    assert box.running()
+    box.pulumi("destroy", "--yes", "--skip-preview")
+    assert box.leftovers() == []
+
+
+def test_destroy_recovers_from_a_killed_up(box):
+    up = box.start("up", box.name, *box.flags())
+    assert any("creating worker pool" in line for line in up.stderr)
+    engines = box.processes("pulumi --non-interactive")
+    for process in [up, *engines]:  # Its language host and provider live on.
+        process.kill()
+    up.wait()
+    box.destroy()
+    assert box.leftovers() == []
+
+
+def test_destroy_is_refused_while_up_runs(box):
+    up = box.start("up", box.name, *box.flags(n_workers=1))
+    assert any("creating" in line for line in up.stderr)
+    up.send_signal(signal.SIGSTOP)
+    assert "Another daskstack command" in box.destroy(status=1).stderr
+    up.send_signal(signal.SIGCONT)
+    up.communicate()
+    assert up.returncode == 0
+
+
+def test_only_a_dead_local_holders_lock_is_recovered(box):
+    box.up(n_workers=0)
+    lock = box.home / "state/.pulumi/locks/organization/daskstack" / box.name / "held.json"
+    lock.parent.mkdir(parents=True, exist_ok=True)
+
+    def hold(host, pid, age=0):
+        taken = datetime.fromtimestamp(time.time() - age, UTC).isoformat()
+        lock.write_text(
+            json.dumps({"pid": pid, "username": "ann", "hostname": host, "timestamp": taken})
+        )
+
+    hold("elsewhere", 1, age=7200)
+    refusal = box.destroy(status=1).stderr
+    assert "for 2h" in refusal
+    assert "ann@elsewhere" in refusal
+    assert f"daskstack pulumi {box.name} -- cancel" in refusal
+    hold(socket.gethostname(), os.getpid())
+    assert "still running" in box.destroy(status=1).stderr
+    assert box.running()
+
+    # The holder's pid now belongs to a program that started later.
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+        hold(socket.gethostname(), stranger.pid, age=600)
+        box.destroy()
+        assert stranger.poll() is None
+        stranger.kill()
+    assert box.leftovers() == []
+
+
+def test_destroy_is_refused_in_another_account(box):
+    box.up(n_workers=0)
+    (state,) = box.home.glob(f"state/.pulumi/stacks/*/{box.name}.json")
+    text = state.read_text()
+    state.with_name(f"{state.name}.attrs").unlink(missing_ok=True)
+    state.write_text(text.replace('\\"scope\\":\\"', '\\"scope\\":\\"another '))
+    refusal = box.destroy(status=1).stderr
+    assert "belongs to another " in refusal
+    assert "but this is " in refusal
+    plain = box.run("pulumi", box.name, "--", "destroy", "--yes", "--skip-preview", status=None)
+    assert plain.returncode
+    assert "belongs to another " in plain.stdout
+    assert box.running()
+    assert state.exists()
+
+
+def test_sweep_needs_no_state_and_spares_a_namesake(box, make_box):
+    neighbour = make_box(box.target)
+    neighbour.own["TEST_BOX"] = neighbour.environment["TEST_BOX"] = "a neighbour's"
+    neighbour.name = box.name
+    box.up(n_workers=1)
+    (cluster_id,) = (folder.name for folder in (box.home / "clusters").iterdir())
+    neighbour.up(n_workers=0)
+
+    try:
+        (box.home / "passphrase").unlink()
+        assert "sweep" in box.destroy(status=2).stderr
+        shutil.rmtree(box.home)
+        sweep = ["sweep", "-c", f"target={box.target.name}"]
+        found = {row["cluster_id"]: row for row in json.loads(box.run(*sweep, "--json").stdout)}
+        assert (found[cluster_id]["name"], found[cluster_id]["expired"]) == (box.name, False)
+        assert found[cluster_id]["owner"]
+        assert "--yes" in box.run(*sweep, "--delete", cluster_id, status=2).stderr
+        box.run(*sweep, "--delete", cluster_id, "--yes")
+        assert neighbour.status()["state"] == "running"
+    finally:
+        neighbour.destroy()
+    assert box.leftovers() == []
+
+
+def test_up_on_an_ended_cluster_starts_a_new_one(box):
+    box.up(n_workers=1)
+    box.target.signal(box.scheduler(), signal.SIGKILL)
+    until(lambda: not box.running())
+    assert box.status()["state"] == "ended"
+    assert "Scheduler at" in box.run("logs", box.name).stdout
+    assert "has ended: the scheduler died" in box.run("doctor", box.name, status=1).stderr
+    assert "has ended" in box.run("env", box.name, status=1).stderr
+    box.run("up", box.name)
+    assert len(box.ids("worker")) == 1
+    assert box.status()["target"] == box.target.name
+    assert len(list((box.home / "clusters").iterdir())) == 1

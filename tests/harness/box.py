@@ -1,0 +1,141 @@
+"""A user's world for one test: a home, a cluster name, and the command line."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+from tests.harness import BIN, ROOT, until
+from tests.harness.targets import command
+
+# Nothing may dial a public host or a metadata address.
+SEALED = {
+    "PULUMI_SKIP_UPDATE_CHECK": "true",
+    "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+    "DASKSTACK_PULUMI_RELEASES": "",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "TESTCONTAINERS_RYUK_DISABLED": "true",
+    "SE_OFFLINE": "true",
+    "SE_AVOID_STATS": "true",
+}
+
+
+class Box:
+    def __init__(self, folder, target):
+        self.folder, self.target = folder, target
+        self.name = f"t{secrets.token_hex(4)}"
+        self.home, self.temp = folder / "home dir", folder / "tmp"
+        self.temp.mkdir(parents=True)
+        self.own = SEALED | {
+            "DASKSTACK_HOME": str(self.home),
+            "PULUMI_HOME": str(folder / "pulumi"),
+            "TMPDIR": str(self.temp),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "TEST_BOX": self.name,  # Every process started from here inherits it.
+        }
+        outer = {k: v for k, v in os.environ.items() if not k.startswith(("PULUMI_", "DASK_"))}
+        self.environment = outer | self.own
+
+    def start(self, *arguments, program="daskstack", cwd=None, **environment):
+        return subprocess.Popen(
+            [program, *map(str, arguments)],
+            cwd=cwd or self.folder,
+            env=self.environment | environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *arguments, status=0, **options):
+        process = self.start(*arguments, **options)
+        out, err = process.communicate(timeout=400)
+        assert status is None or process.returncode == status, (process.returncode, out, err)
+        assert "Traceback" not in err or options.get("program"), err
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def python(self, script, **options):
+        return self.run("-c", script, program=sys.executable, **options)
+
+    def flags(self, **settings):
+        merged = self.target.settings() | settings
+        text = {k: v if isinstance(v, str) else json.dumps(v) for k, v in merged.items()}
+        return [part for key, value in text.items() for part in ("-c", f"{key}={value}")]
+
+    def up(self, *extra, status=0, **settings):
+        return self.run("up", self.name, *self.flags(**settings), *extra, status=status)
+
+    def destroy(self, status=0, **options):
+        return self.run("destroy", self.name, "--yes", status=status, **options)
+
+    def status(self):
+        return json.loads(self.run("status", self.name, "--json").stdout)
+
+    def ids(self, role, state="running"):
+        machines = self.status()["machines"]
+        return {m["id"] for m in machines if (m["role"], m["state"]) == (role, state)}
+
+    def scheduler(self):
+        (machine,) = self.ids("scheduler")
+        return machine
+
+    def events(self, kind):
+        return [event["message"] for event in self.status()["events"] if event["kind"] == kind]
+
+    def use_plain_pulumi(self, **settings):
+        """A copy of the repository's own project, on a backend of the user's."""
+        (self.folder / "backend").mkdir()
+        (self.folder / "infra").mkdir()
+        for link in (".venv", "infra/.venv"):  # As scripts/setup leaves them.
+            (self.folder / link).symlink_to(BIN.parent)
+        for name in ("Pulumi.yaml", "infra/__main__.py"):
+            shutil.copy(ROOT / name, self.folder / name)
+        login = {
+            "PULUMI_BACKEND_URL": f"file://{self.folder / 'backend'}",
+            "PULUMI_CONFIG_PASSPHRASE": "a passphrase of the user's",
+        }
+        self.own |= login
+        self.environment |= login
+        self.pulumi("stack", "init", self.name)
+        for key, value in (self.target.settings() | settings).items():
+            self.pulumi("config", "set", "--plaintext", key, value)
+
+    def pulumi(self, *arguments, **options):
+        return self.run("--non-interactive", *arguments, program="pulumi", **options)
+
+    def processes(self, containing=""):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("TEST_BOX") == self.name
+                if ours and process.pid != os.getpid() and containing in command(process):
+                    found.append(process)
+        # Multiprocessing may start a helper for the test process itself.
+        return [p for p in found if not ("resource_tracker" in command(p) and _is_our_child(p))]
+
+    def kill_keeper(self):
+        (keeper,) = self.processes("backends.keeper")
+        keeper.kill()
+        until(lambda: not self.processes("backends.keeper"))
+
+    def running(self):
+        return self.target.running(self)
+
+    def leftovers(self):
+        return self.target.leftovers(self)
+
+    def close(self):
+        self.target.remove_all(self)
+
+
+def _is_our_child(process):
+    with suppress(psutil.Error):
+        return process.ppid() == os.getpid()
+    return False

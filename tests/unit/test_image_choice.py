@@ -1,0 +1,33 @@
+"""On a live cluster the image stays, unless an image setting changes or --rebuild is given."""
+
+import pytest
+
+from daskstack import spec
+from daskstack.lifecycle.plan import choose_image
+
+DIGEST = "sha256:" + "a" * 64
+BUILT = f"daskstack:env-{'0' * 16}@{DIGEST}"
+TAGGED = f"team/dask:latest@{DIGEST}"
+BUILD = None
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "live", "rebuild", "expected"),
+    [
+        (BUILT, {"n_workers": 3}, True, False, BUILT),
+        (BUILT, {}, True, True, BUILD),
+        (BUILT, {}, False, False, BUILD),
+        (BUILT, {"requirements": ["cpu"]}, True, False, BUILD),
+        (BUILT, {"worker_gpu": 1}, True, False, BUILD),
+        (BUILT, {"image": "other:1"}, True, False, "other:1"),
+        (TAGGED, {"image": "team/dask"}, True, False, TAGGED),
+        (TAGGED, {"worker_gpu": 1}, True, False, TAGGED),
+        (TAGGED, {}, True, True, "team/dask:latest"),
+        (TAGGED, {"image": ""}, True, False, BUILD),
+        (DIGEST, {}, False, False, DIGEST),
+    ],
+)
+def test_choice(stored, asked, live, rebuild, expected):
+    before = {"target": "docker", "image": stored}
+    merged = spec.validate(spec.merge(before, asked))
+    assert choose_image(merged, before, spec.merge(asked), live, rebuild) == expected

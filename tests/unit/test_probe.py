@@ -1,0 +1,85 @@
+"""Each way in which a connection fails is told apart, against real sockets."""
+
+import socket
+import ssl
+import threading
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from daskstack import control
+from daskstack.components.certificates import issue
+from daskstack.contracts import Endpoint, Keys
+from daskstack.control import Fault
+
+OURS, THEIRS = issue("ours"), issue("theirs")
+
+
+@pytest.fixture
+def server():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        yield listener
+
+
+def fault(server, keys=OURS.client, timeout=30):
+    port = server.getsockname()[1]
+    try:
+        control.probe(Endpoint(host="127.0.0.1", port=port, http_port=port), keys, timeout)
+    except control.UnreachableError as error:
+        return error.fault
+    return None
+
+
+def greet_once(server, keys, folder):
+    (folder / "chain.pem").write_text(keys.cert + keys.key)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=keys.ca)
+    context.load_cert_chain(folder / "chain.pem")
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def greet():
+        with suppress(OSError), context.wrap_socket(server.accept()[0], server_side=True) as peer:
+            peer.sendall(b"hello")
+            peer.recv(1)
+
+    server.listen()
+    threading.Thread(target=greet, daemon=True).start()
+
+
+@pytest.mark.parametrize(
+    ("served", "offered", "expected"),
+    [
+        (OURS.scheduler, OURS.client, None),
+        (THEIRS.scheduler, OURS.client, Fault.CERTIFICATE),
+        (OURS.worker, OURS.client, Fault.CERTIFICATE),
+        (
+            OURS.scheduler,
+            Keys(ca=OURS.client.ca, cert=THEIRS.client.cert, key=THEIRS.client.key),
+            Fault.CERTIFICATE,
+        ),
+    ],
+    ids=["right", "another cluster", "a worker posing", "our certificate refused"],
+)
+def test_certificates(server, tmp_path, served, offered, expected):
+    greet_once(server, served, tmp_path)
+    assert fault(server, offered) == expected
+
+
+def test_port_closed(server):
+    assert fault(server) == Fault.CLOSED
+
+
+def test_silent_scheduler(server):
+    server.listen()
+    assert fault(server, timeout=1) == Fault.SILENT
+
+
+def test_packets_dropped(server):
+    server.listen(0)
+    with ExitStack() as queue:
+        for _ in range(300):  # The kernel drops new connections once its queue is full.
+            try:
+                queue.enter_context(socket.create_connection(server.getsockname(), 0.5))
+            except TimeoutError:
+                break
+        assert fault(server, timeout=0.5) == Fault.DROPPED
