@@ -49,10 +49,8 @@ def medians(trials, repeats=REPEATS):
 
 
 def row(measure, value, baseline, reach, unit="s"):
-    print(
-        f"| {measure} | {value:.3g} {unit} | {baseline:.3g} {unit} | {value / baseline:.2f} | {reach} |",
-        flush=True,
-    )
+    cells = [measure, f"{value:.3g} {unit}", f"{baseline:.3g} {unit}", f"{value / baseline:.2f}"]
+    print("|", " | ".join([*cells, reach]), "|", flush=True)
 
 
 def teardown():

@@ -43,7 +43,8 @@ with Cluster.from_name(sys.argv[1]) as cluster:
     if sys.argv[2:]:
         cluster.scale(int(sys.argv[2]))
     squares = dask.bag.range(60, npartitions=20).map(square).persist()
-    print(squares.groupby(lambda n: n % 7, shuffle="tasks").map(lambda g: sum(g[1])).sum().compute())
+    groups = squares.groupby(lambda square: square % 7, shuffle="tasks")
+    print(groups.map(lambda group: sum(group[1])).sum().compute())
 """
 
 

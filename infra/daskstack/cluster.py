@@ -55,21 +55,21 @@ class Cluster(BaseCluster):
         given = inputs.layers(file, keywords=settings)
         self._prepare(name)
 
-        def adopt(stack: Stack, created: bool = True) -> None:
-            self._stack = stack
-            if created if shutdown_on_close is None else shutdown_on_close:
-                self._destroy_on_close = True
+        def own(stack: Stack) -> None:
+            self._stack, self._destroy_on_close = stack, True
 
         def refuse(question: str) -> None:
             raise ConfigError(f"{question} Destroy it first, or use `daskstack up {name} --yes`.")
 
         signals.exit_on_termination()
         try:
-            adopt(up(name, given, refuse, to_connect=True, on_create=adopt), created=False)
+            self._stack = up(name, given, refuse, to_connect=True, on_create=own)
             self._attach()
         except BaseException:
             self.close()
             raise
+        if shutdown_on_close is not None:  # Only now: failing to attach must not destroy another's.
+            self._destroy_on_close = shutdown_on_close
 
     @classmethod
     def from_name(cls, name: str) -> Self:

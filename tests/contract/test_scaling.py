@@ -76,7 +76,7 @@ def test_a_crash_loop_backs_off_and_fails_up_with_its_cause(box):
 def test_workers_that_cannot_reach_each_other_are_not_ready(box):
     deaf = "def dask_setup(worker):\n    del worker.handlers['get_data']\n"
     failure = box.up(
-        dask_config={"distributed.worker.preload": [deaf]}, connect_timeout="10s", status=1
+        dask_config={"distributed.worker.preload": [deaf]}, connect_timeout="20s", status=1
     )
     assert "could not pass a result to each other" in failure.stderr
     assert box.leftovers() == []

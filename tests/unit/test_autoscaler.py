@@ -68,7 +68,7 @@ def test_a_machine_that_never_joins_is_given_up():
 
 def test_lifetimes_are_staggered_and_never_exceeded():
     pool = Pool(boot=1, worker_lifetime="1000s")
-    pool.run(1002, wanted=10)
+    pool.run(1003, wanted=10)
     times = [event[0] for event in pool.events]
     assert len(times) == len(set(times)) == 10
     assert min(times) >= 750

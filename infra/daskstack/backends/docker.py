@@ -187,6 +187,8 @@ def _machine(container: dict[str, Any]) -> Machine:
     marks, id = container["Labels"], container["Id"][:12]
     if container["State"] in LIVE_STATES:
         return labels.machine_from(marks, id, "running")
+    if container["State"] == "created":
+        return labels.machine_from(marks, id, "starting", "its launch was interrupted")
     return labels.machine_from(marks, id, "exited", _cause_of_exit(id))
 
 

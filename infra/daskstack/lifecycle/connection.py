@@ -109,8 +109,9 @@ def wait_for(
 
 
 def _not_ready(stack: Stack, why: str, machine: str) -> DaskStackError:
-    lines = history.log(stack, machine).splitlines()
-    tail = "".join(f"\n  {line}" for line in lines[-12:] if events.MARKER not in line)
+    noise = (events.MARKER, " ", "Traceback", "The above", "During handling")  # Stack frames.
+    lines = [x for x in history.log(stack, machine).splitlines() if x and not x.startswith(noise)]
+    tail = "".join(f"\n  {line}" for line in lines[-10:])
     evidence = f"\nThe log of {machine} ends:{tail}" if tail else ""
     return DaskStackError(f"Cluster {stack.name} is not ready: {why}{evidence}")
 

@@ -3,10 +3,12 @@
 import asyncio
 import operator
 
-from distributed import Client, Scheduler, wait
+from distributed import Client, Scheduler
 
 from daskstack.events import describe_duration
 from daskstack.node import internals
+
+LEAST_PATIENCE_SECONDS = 20
 
 
 class Readiness:
@@ -27,7 +29,7 @@ class Readiness:
             self.ready = complete and not self.problem
             self.started |= self.ready
         elif complete and not self.ready and not self._check:
-            self._check = asyncio.create_task(self._compute(timeout))
+            self._check = asyncio.create_task(self._compute(max(timeout, LEAST_PATIENCE_SECONDS)))
 
     async def _compute(self, timeout: float) -> str:
         """Each worker adds to a number that the one before it holds. Returns what went wrong."""
@@ -46,7 +48,8 @@ class Readiness:
                     client.submit(operator.add, held[index - 1], 1, workers=[worker], pure=False)
                     for index, worker in enumerate(workers)
                 ]
-                await wait(sums)
+                while not all(future.done() for future in sums):
+                    await asyncio.sleep(0.02)  # A gather that is cancelled fills the log.
                 await client.gather(sums)
         except Exception as error:
             if not set(workers) <= {worker.address for worker in self.scheduler.running}:

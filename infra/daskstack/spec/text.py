@@ -23,7 +23,7 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", 
 
 
 def from_file(text: str, source: str) -> Settings:
-    document = _Reader(source).read(text) or {}
+    document = _Reader(source, holds_settings=True).read(text) or {}
     if not isinstance(document, dict):
         raise ConfigError(f"{source} is not a mapping. Write one setting a line: `n_workers: 4`.")
     if not document or not document.keys() <= _STACK_FILE_KEYS:
@@ -102,8 +102,9 @@ def _structured(key: str, text: str) -> Any:
 class _Reader:
     """Builds plain values from YAML, refusing repeated keys and unbounded aliases."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, holds_settings: bool = False) -> None:
         self.source = source
+        self.holds_settings = holds_settings
         self.budget = NODE_LIMIT
 
     def read(self, text: str, typed: bool = False) -> Any:
@@ -133,17 +134,22 @@ class _Reader:
             return [self._build(item, typed) for item in node.value]
         if typed and node.tag in _TYPED_TAGS and ":" not in node.value:
             return yaml.safe_load(node.value)
-        return node.value
+        # JSON writes a character such as an emoji as two escapes, and PyYAML leaves them apart.
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
     def _build_mapping(self, node: yaml.MappingNode, typed: bool) -> dict[str, Any]:
+        # At the top of a file, `n-workers` and `n_workers` are one key.
+        spelling = canonical if self.holds_settings else str
+        self.holds_settings, seen = False, set()
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(line, "a key must be plain text. Quote it")
-            if key.value in own:
+            if spelling(key.value) in seen:
                 raise self._error(line, f"{key.value} is given twice. Keep one")
+            seen.add(spelling(key.value))
             name = canonical(key.value.removeprefix(f"{PROJECT}:"))
             built = self._build(value, typed or name == "dask_config")
             if key.tag == _MERGE_TAG and isinstance(built, dict):
