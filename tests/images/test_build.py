@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import hashlib
 import http.server
 import json
 import sys
@@ -11,6 +12,7 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+import requests
 from testcontainers.core.container import DockerContainer
 
 from daskstack import Cluster
@@ -132,20 +134,70 @@ def test_pushing_needs_no_engine_and_leaks_no_index_password(docker_box, login):
         docker("rmi", pushed)
 
 
+def load_arm_base(folder):
+    """An arm64 image of one file. Nothing could run on it, and the build must not try."""
+    with tarfile.open(folder / "layer.tar", "w") as layer:
+        layer.add(ROOT / "LICENSE", "LICENSE")
+    digest = hashlib.sha256((folder / "layer.tar").read_bytes()).hexdigest()
+    rootfs = {"type": "layers", "diff_ids": [f"sha256:{digest}"]}
+    documents = {
+        "config.json": {"architecture": "arm64", "os": "linux", "config": {}, "rootfs": rootfs},
+        "manifest.json": [{"Config": "config.json", "Layers": ["layer.tar"]}],
+    }
+    with tarfile.open(folder / "image.tar", "w") as archive:
+        for name, document in documents.items():
+            (folder / name).write_text(json.dumps(document))
+        for name in (*documents, "layer.tar"):
+            archive.add(folder / name, name)
+    return docker("load", "--quiet", "--input", folder / "image.tar").split()[-1]
+
+
+def push_for_all_architectures(host, bases):
+    """Returns a pinned, multi-architecture reference, as the official bases have."""
+    kind = "application/vnd.docker.distribution.manifest"
+    url, entries = f"http://{host}/v2/base/manifests", []
+    for architecture, base in bases.items():
+        docker("tag", base, tag := f"{host}/base:{architecture}")
+        docker("push", tag)
+        pushed = requests.get(f"{url}/{architecture}", headers={"Accept": f"{kind}.v2+json"})
+        entries.append(
+            {
+                "mediaType": f"{kind}.v2+json",
+                "digest": pushed.headers["Docker-Content-Digest"],
+                "size": len(pushed.content),
+                "platform": {"os": "linux", "architecture": architecture},
+            }
+        )
+        docker("rmi", "--no-prune", tag)
+    index = {"schemaVersion": 2, "mediaType": f"{kind}.list.v2+json", "manifests": entries}
+    reply = requests.put(f"{url}/all", json=index, headers={"Content-Type": index["mediaType"]})
+    return f"{host}/base:all@{reply.headers['Docker-Content-Digest']}"
+
+
 @pytest.mark.thorough
-def test_an_arm_image_is_built_with_no_emulation(docker_box):
-    box = docker_box
-    with tarfile.open(box.folder / "empty.tar", "w") as archive:
-        archive.add(ROOT / "LICENSE", "LICENSE")
-    base = docker("import", "--platform", "linux/arm64", box.folder / "empty.tar")
+@pytest.mark.parametrize("place", ["engine", "another registry"])
+def test_an_arm_image_is_built_with_no_emulation(docker_box, place):
+    require(registry.PROGRAM, "Debian's docker-registry")
+    box, base = docker_box, load_arm_base(docker_box.folder)
     (box.folder / "r.txt").write_text("")
-    image = build(box, "--arch", "arm64", base_image=base, requirements="r.txt").stdout.strip()
+    with (
+        registry.registry(box.folder / "theirs") as (theirs, _),
+        registry.registry(box.folder / "ours") as (ours, _),
+    ):
+        settings = {"base_image": base, "requirements": "r.txt", "registry": f"{ours}/dask"}
+        if place != "engine":
+            bases = {"amd64": base_image(), "arm64": base}
+            settings["base_image"] = push_for_all_architectures(theirs, bases)
+            settings["environment"] = NO_ENGINE
+        image = build(box, "--push", "--arch", "arm64", **settings).stdout.strip()
+        docker("pull", "--platform", "linux/arm64", image)
     assert docker("inspect", "-f", "{{.Architecture}}", image) == "arm64"
     container = docker("create", image)
     docker("cp", f"{container}:/opt/daskstack/packages/bin/dumb-init", box.folder)
     docker("rm", container)
     assert (box.folder / "dumb-init").read_bytes()[18] == 183  # ELF's number for AArch64.
     assert "is for arm64" in box.up(image=image, status=2).stderr
+    docker("rmi", "--force", docker("inspect", "-f", "{{.Id}}", image))
 
 
 def test_an_image_without_the_node_gets_the_lines_to_add(docker_box):
@@ -205,7 +257,7 @@ def test_a_strangers_container_blocks_only_the_network(docker_box):
     box = docker_box
     box.up(n_workers=1)
     network = docker("inspect", "-f", "{{.HostConfig.NetworkMode}}", box.scheduler())
-    stranger = DockerContainer(base_image(), network=network).with_command(["sleep", "300"])
+    stranger = DockerContainer(base_image(), network_mode=network).with_command(["sleep", "300"])
     with stranger:
         assert stranger.get_wrapped_container().name in box.destroy(status=3).stderr
         assert box.leftovers() == [f"network {network}"]

@@ -63,6 +63,11 @@ def fetch(reference: str, architecture: str | None = None) -> dict[str, Any]:
     """An image, pulled if the engine lacks it."""
     if (image := find(reference)) and architecture in (None, image["Architecture"]):
         return image
+    if image and not image.get("RepoDigests"):
+        raise ConfigError(
+            f"{reference} is for {image['Architecture']}, not {architecture}, and no registry has "
+            "another. Use a base for that architecture."
+        )
     if reference.startswith("sha256:"):
         raise ConfigError(f"This Docker engine has no image {reference}. Build or load it first.")
     with engine(f"pull {reference}") as api:
