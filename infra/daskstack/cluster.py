@@ -11,6 +11,7 @@ import os
 import secrets
 import time
 import warnings
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from os import PathLike
@@ -24,7 +25,7 @@ from distributed.utils import Log, Logs
 from distributed.versions import VersionMismatchWarning
 
 from daskstack import events, progress
-from daskstack.contracts import timestamp
+from daskstack.contracts import Policy, loads, timestamp
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import connection, history, inputs, scaling, signals, state
 from daskstack.lifecycle.dashboard import Dashboard
@@ -113,14 +114,16 @@ class Cluster(BaseCluster):
 
     async def _watch_scheduler(self) -> None:
         """Fail waiting clients when the scheduler goes silent. Dask's would wait for ever."""
-        patience, silence = self._stack.policy.silence_timeout or math.inf, 0
         assert self.scheduler_comm
-        while silence <= patience:
+        silence = 0
+        while silence <= (patience := self._stack.policy.silence_timeout or math.inf):
             await asyncio.sleep(PING_SECONDS)
             began = time.monotonic()
             try:
-                await asyncio.wait_for(self.scheduler_comm.echo(), PING_SECONDS)
-                silence = 0
+                policy = await asyncio.wait_for(
+                    self.scheduler_comm.daskstack_policy(), PING_SECONDS
+                )
+                self._stack.policy, silence = loads(policy, Policy), 0
             except OSError:
                 silence += PING_SECONDS + min(round(time.monotonic() - began), PING_SECONDS)
         for client in self._clients():
@@ -178,7 +181,9 @@ class Cluster(BaseCluster):
             self.loop.add_callback(self._dashboard.serve)
         return self._dashboard.link
 
-    def close(self, timeout: float | None = None) -> None:
+    def close(self, timeout: float | None = None) -> Awaitable[None] | None:
+        if self._loop_runner.is_started() and self.called_from_running_loop:
+            return self._shut_down()  # Only `Client.shutdown` calls from there, and it awaits.
         try:
             self._detach(timeout or CLOSE_SECONDS)
         finally:
@@ -186,6 +191,13 @@ class Cluster(BaseCluster):
                 destroy_own(self._stack)
                 self._destroy_on_close = False
             atexit.unregister(self._close_at_exit)
+        return None
+
+    async def _shut_down(self) -> None:
+        self.status = Status.closing
+        await asyncio.to_thread(destroy_own, self._stack)
+        self._destroy_on_close = False
+        await self._close()
 
     def destroy(self) -> None:
         """Close, and destroy the cluster whoever created it."""

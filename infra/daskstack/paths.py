@@ -25,6 +25,13 @@ def cache() -> Path:
     return platformdirs.user_cache_path("daskstack")
 
 
+def working_directory() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # A deleted folder must not stop a teardown.
+        return Path("/")
+
+
 def cluster_folder(cluster_id: str) -> Path:
     """Holds a cluster's logs and client keys, and goes when the cluster is destroyed."""
     return home() / "clusters" / cluster_id

@@ -76,3 +76,14 @@ def test_resource_types_and_names_are_the_stored_format(local_box):
         [f"{parent}::{box.name}"]
         + [f"{parent}$pulumi-python:dynamic/daskstack:{kind}::{box.name}" for kind in kinds]
     )
+
+
+def test_a_later_login_hides_no_cluster_and_may_be_relative(local_box):
+    box = local_box
+    box.up(n_workers=0)
+    login = {"PULUMI_BACKEND_URL": "file://.", "PULUMI_CONFIG_PASSPHRASE": "mine"}
+    box.run("up", "theirs", "-c", "n_workers=0", **login)
+    assert len(json.loads(box.run("ls", "--json", **login).stdout)) == 2
+    box.run("destroy", "theirs", "--yes", **login)
+    box.destroy(PULUMI_BACKEND_URL=f"file://{box.folder}/no/such/folder")
+    assert box.leftovers() == []

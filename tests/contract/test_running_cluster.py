@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import ssl
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -229,3 +231,17 @@ def test_the_dashboard_updates_live_in_a_browser(box, client):
     finally:
         server.terminate()
         server.communicate()
+
+
+def test_a_process_that_a_task_forks_can_be_terminated(client):
+    def fork_and_terminate():
+        ready, tell = os.pipe()
+        if not (child := os.fork()):
+            os.write(tell, b"!")
+            time.sleep(30)
+            os._exit(0)
+        os.read(ready, 1)
+        os.kill(child, signal.SIGTERM)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert client.submit(fork_and_terminate).result() == -signal.SIGTERM

@@ -146,3 +146,23 @@ def test_up_on_an_ended_cluster_starts_a_new_one(box):
     assert len(box.ids("worker")) == 1
     assert box.status()["target"] == box.target.name
     assert len(list((box.home / "clusters").iterdir())) == 1
+
+
+def test_leaving_python_leaks_nothing_with_the_backend_and_the_folder_gone(box):
+    script = f"""if True:
+        import os, pathlib, daskstack
+        os.mkdir("gone"), os.chdir("gone")
+        cluster = daskstack.Cluster({box.name!r}, n_workers=1, **{box.target.settings()!r})
+        os.rmdir("../gone")
+        (state,) = pathlib.Path({str(box.home)!r}).glob("state/.pulumi/stacks/*/*.json")
+        state.write_text("unreadable")
+    """
+    assert "are gone, but its stack is not" in box.python(script).stderr
+    assert box.leftovers() == []
+
+
+def test_a_clients_shutdown_destroys(box, start):
+    _, client = start(n_workers=0)
+    client.shutdown()
+    assert box.leftovers() == []
+    assert json.loads(box.run("ls", "--json").stdout) == []

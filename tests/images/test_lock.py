@@ -158,3 +158,11 @@ def test_no_line_crashes_the_reader(tmp_path):
             refused += 1
             assert "r.txt, line " in str(error)
     assert 0 < refused < 500
+
+
+def test_a_projects_url_dependency_is_never_taken_from_the_index(tmp_path):
+    wheel = make_wheel(tmp_path / "wheels", "six", "99.0")
+    project = make_project(tmp_path / "project", requires=[f"six @ {wheel.as_uri()}"])
+    with (project / "pyproject.toml").open("a") as file:
+        file.write("[tool.hatch.metadata]\nallow-direct-references = true\n")
+    assert resolve(project / "pyproject.toml").versions["six"] == "99.0"

@@ -13,6 +13,7 @@ from tests.harness import ROOT
         (["up", "a", "-c", "idle_timeout=30"], "idle_timeout: '30' has no unit. Write 30s"),
         (["up", "a", "-c", "n_workers"], "KEY=VALUE"),
         (["up", "a", "-f", "missing.yaml"], "Cannot read missing.yaml"),
+        (["up", "a", "-c", "n_workers=1", "-c", "n-workers=2"], "given twice"),
         (["up", "a b"], "cannot name a cluster"),
         (["run", "python", "job.py"], "after `--`"),
         (["run", "--", "no-such-program"], "no-such-program is not a command"),

@@ -3,6 +3,7 @@
 import io
 import math
 import tarfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -215,9 +216,11 @@ def _remove_container(container: str) -> None:
 
 
 def _each(action: Callable[[Machine], None], machines: Sequence[Machine]) -> None:
-    if machines:
+    if threading.main_thread().is_alive():
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(action, machines))
+    else:  # No thread can be started once Python is exiting.
+        list(map(action, machines))
 
 
 def _archive(path: str, content: bytes) -> bytes:

@@ -81,7 +81,13 @@ def fetch(reference: str, architecture: str | None = None) -> dict[str, Any]:
                 f"Docker could not pull {reference}: {error.explanation}. "
                 "Check the name, your network and `docker login`."
             ) from None
-        return dict(api.inspect_image(reference))
+        image = dict(api.inspect_image(reference))
+    if architecture not in (None, image["Architecture"]):
+        raise ConfigError(
+            f"This Docker engine gives {reference} for {image['Architecture']}, not "
+            f"{architecture}. Build with --push, which needs no engine."
+        )
+    return image
 
 
 def pin(reference: str) -> str:

@@ -125,7 +125,8 @@ class SchedulerProvider(_Provider):
             manifest=manifest,
             image=image,
             python=sys.executable,
-            working_directory=os.environ.get(paths.CALLER_VARIABLE) or os.getcwd(),  # noqa: PTH109
+            working_directory=os.environ.get(paths.CALLER_VARIABLE)
+            or str(paths.working_directory()),
         )
         self.delete("", props)  # An interrupted create may have left machines behind.
         backend.record_deadline(identity, policy.deadline)

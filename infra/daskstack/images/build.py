@@ -60,7 +60,9 @@ def build(spec: ImageSpec, architecture: str, push: bool, fresh: bool = False) -
 def _only_in_engine(base: str) -> bool:
     """A base that was never pushed, such as the offline one, can leave only through Docker."""
     with suppress(DaskStackError):
-        return bool(image := docker_engine.find(base)) and not (image or {}).get("RepoDigests")
+        if image := docker_engine.find(base):
+            # Newer engines give every image a digest, so a bare name counts too.
+            return not image.get("RepoDigests") or not {"/", "@"}.intersection(base)
     return False
 
 

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from daskstack import paths, progress, versions
 from daskstack.errors import ConfigError
 from daskstack.images import projects, recipe, scan, sources, uv
-from daskstack.images.wants import Package, Platform, Wants
+from daskstack.images.wants import Package, Platform, Project, Wants, local_or_url
 
 CLIENT = "the client's own Dask"
 
@@ -31,16 +31,7 @@ class Lock:
 def lock(requirements: Sequence[str], platform: Platform, fresh: bool) -> Lock:
     """The same inputs give the same lock, from the cache, until `fresh`."""
     wants = sources.gather(requirements, platform)
-    staged = {
-        project.name: project
-        for project in (projects.stage(p, platform, wants.index, fresh) for p in wants.projects)
-    }
-    for project in staged.values():
-        for package in project.dependencies(platform):
-            if why := scan.reason_to_leave_out(package.name):
-                wants.left_out[package.name] = why
-            else:
-                wants.packages.append(package)
+    staged = _stage_projects(wants, platform, fresh)
     own = {name: project.distribution.version for name, project in staged.items()}
     _settle(wants, own)
 
@@ -63,6 +54,24 @@ def lock(requirements: Sequence[str], platform: Platform, fresh: bool) -> Lock:
         index=wants.index,
         left_out=dict(re.findall(r"^# Left out: (\S+) \((.*)\)$", text, re.MULTILINE)),
     )
+
+
+def _stage_projects(wants: Wants, platform: Platform, fresh: bool) -> dict[str, projects.Staged]:
+    """Build the user's own code, and add what it depends on to `wants`."""
+    built = [projects.stage(project, platform, wants.index, fresh) for project in wants.projects]
+    staged = {project.name: project for project in built}
+    for project in built:  # It grows.
+        for package in project.dependencies(platform):
+            url, extras = package.requirement.url, frozenset(package.requirement.extras)
+            if why := scan.reason_to_leave_out(package.name):
+                wants.left_out[package.name] = why
+            elif not url:
+                wants.packages.append(package)
+            elif package.name not in {*staged, "daskstack"}:  # Never the index's of that name.
+                source = Project(local_or_url(url), package.origin, extras)
+                built.append(projects.stage(source, platform, wants.index, fresh))
+                staged[package.name] = built[-1]
+    return staged
 
 
 def _settle(wants: Wants, own: dict[str, str]) -> None:

@@ -118,22 +118,30 @@ def _stamps(found: Iterable[Path]) -> str:
     return "\n".join(stamps)
 
 
-def _source_files(folder: Path) -> list[Path]:
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+def _source_files(root: Path) -> list[Path]:
+    """All but the folders that hold no source: those may be huge."""
+    command = [
+        "git",
+        "ls-files",
+        "-z",
+        "--others",
+        "--ignored",
+        "--exclude-standard",
+        "--directory",
+    ]
+    ignored = set()
     with suppress(OSError, subprocess.SubprocessError):
-        listing = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=60)
-        if names := os.fsdecode(listing.stdout).split("\0")[:-1]:
-            return [folder / n for n in names if not any(map(_is_by_product, Path(n).parts))]
+        listing = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=60)
+        ignored = {root / name for name in os.fsdecode(listing.stdout).split("\0")}
+
+    def may_hold_source(folder: Path) -> bool:
+        by_product = folder.name.startswith((".", "__pycache__")) or folder.suffix == ".egg-info"
+        environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+        generated_package = (folder / "__init__.py").exists()
+        return not (by_product or environment) and (folder not in ignored or generated_package)
+
     found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name
-            for name in folders
-            if not _is_by_product(name) and not Path(parent, name, "pyvenv.cfg").exists()
-        ]
+    for parent, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if may_hold_source(Path(parent, name))]
         found += [Path(parent, name) for name in names]
     return found
-
-
-def _is_by_product(name: str) -> bool:
-    return name == "__pycache__" or name.startswith(".") or name.endswith(".egg-info")

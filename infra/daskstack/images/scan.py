@@ -4,13 +4,11 @@ import json
 from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from daskstack.images.wants import Package, Project, Wants
+from daskstack.images.wants import Package, Project, Wants, local_or_url
 
 ORIGIN = "this environment"
 NOT_NEEDED = "nodes do not need"
@@ -71,7 +69,7 @@ def _as_project(package: Package) -> Project | None:
         return None
     if link := json.loads(distribution.read_text("direct_url.json") or "{}"):
         if link.get("dir_info", {}).get("editable"):
-            return Project(url2pathname(urlsplit(link["url"]).path), origin)
+            return Project(local_or_url(link["url"]), origin)
         return Project(distribution, origin)  # What imports here, whatever its source is by now.
     if not distribution.read_text("WHEEL"):  # `setup.py develop` leaves an egg-info in the source.
         beside = Path(str(distribution.locate_file(""))).absolute()

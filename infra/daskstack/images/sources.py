@@ -5,8 +5,6 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -14,7 +12,7 @@ from daskstack import files
 from daskstack.errors import ConfigError
 from daskstack.images import recipe, scan
 from daskstack.images.uv import redact
-from daskstack.images.wants import Package, Platform, Project, Wants
+from daskstack.images.wants import Package, Platform, Project, Wants, local_or_url
 
 _SHORT_OPTIONS = {"-r": "requirement", "-c": "constraint", "-e": "editable"}
 _SHORT_OPTIONS |= {"-i": "index-url", "-f": "find-links"}
@@ -131,9 +129,7 @@ class _Reader:
     ) -> None:
         if match := re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", source):
             source, extras = match[1], frozenset(match[2].replace(",", " ").split())
-        if source.startswith("file:"):
-            source = url2pathname(urlsplit(source).path)
-        if "://" not in source:
+        if "://" not in (source := local_or_url(source)):
             source = str((folder / Path(source).expanduser()).resolve())
         self.wants.projects.append(Project(source, origin, extras))
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from importlib.metadata import Distribution
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -64,6 +66,11 @@ class Project:
     source: str | Distribution
     origin: str
     extras: frozenset[str] = frozenset()
+
+
+def local_or_url(source: str) -> str:
+    """A `file:` URL as the path that it is."""
+    return url2pathname(urlsplit(source).path) if source.startswith("file:") else source
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """Teardown. It never talks to the scheduler, and it looks again before it reports success."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from daskstack import progress
 from daskstack.errors import DaskStackError, LeakError
@@ -23,19 +24,28 @@ def destroy(name: str, confirm: Callable[[str], None]) -> bool:
 
 
 def destroy_own(created: Stack) -> None:
-    """Destroy this very cluster, and not a later one of its name. Any failure is a leak."""
-    name, identity = created.name, created.identity
+    """Destroy this very cluster, and not a later one of its name."""
+    with signals.shielded(), swept_on_failure(created):
+        with exclusive(created.name, OWNER_PATIENCE_SECONDS):
+            stack = state.read(created.name, created.store, secrets=False)
+            if stack and stack.has("Identity") and stack.identity == created.identity:
+                return destroy_held(stack)
+        _confirm_gone(created, sweep=False)  # Destroyed already, or its state was lost.
+
+
+@contextmanager
+def swept_on_failure(created: Stack) -> Iterator[None]:
+    """Its creator knows a cluster's id, so a backend that is out of reach leaks nothing."""
     try:
-        with signals.shielded(), exclusive(name, OWNER_PATIENCE_SECONDS):
-            stack = state.read(name, created.store, secrets=False)
-            if stack and stack.has("Identity") and stack.identity == identity:
-                destroy_held(stack)
-            else:  # Destroyed already, or its state was lost.
-                _confirm_gone(created, sweep=False)
+        yield
     except LeakError:
         raise
-    except DaskStackError as error:
-        raise LeakError(f"{error}\nCluster {name} may be left: daskstack destroy {name}") from None
+    except (DaskStackError, OSError) as error:
+        _confirm_gone(created, sweep=True)
+        progress.warn(
+            f"{error}\nThe machines of {created.name} are gone, but its stack is not. "
+            f"Remove it later with: daskstack destroy {created.name}"
+        )
 
 
 def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
@@ -58,10 +68,10 @@ def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
 
 
 def _confirm_gone(stack: Stack, sweep: bool) -> None:
-    identity, backend = stack.identity, stack.backend
+    identity = stack.identity
     try:
-        if sweep or backend.resources(identity.cluster_id):
-            backend.sweep(identity)  # It lists again, and raises if anything stayed.
+        if sweep or stack.backend.resources(identity.cluster_id):
+            stack.backend.sweep(identity)  # It lists again, and raises if anything stayed.
     except LeakError:
         raise
     except DaskStackError as error:

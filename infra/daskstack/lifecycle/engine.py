@@ -7,6 +7,7 @@ each call, and gives no handle with which to stop the engine's own children.
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from daskstack.lifecycle.store import Store
 from daskstack.spec import Settings, text
 
 CALL_SECONDS = 300
+SILENCE_SECONDS = 900
 CANCEL_SECONDS = 30
 ENGINE_LABEL = labels.PREFIX + "engine"
 SECRET_SETTINGS = ("environ", "dask_config")
@@ -52,7 +54,7 @@ class Engine:
                 paths.write_private(folder / name, content)
         self.environment = store.environment() | {
             "PULUMI_PYTHON_CMD": sys.executable,
-            paths.CALLER_VARIABLE: str(Path.cwd()),
+            paths.CALLER_VARIABLE: str(paths.working_directory()),
         }
 
     def run(self, *arguments: str, stdin: str = "") -> str:
@@ -101,8 +103,7 @@ class Engine:
         errors = []
         with tempfile.TemporaryFile("w+") as stderr:
             with self._started(arguments, subprocess.DEVNULL, stderr) as process:
-                for line in process.stdout or ():
-                    event = json.loads(line) if line.startswith("{") else {}
+                for event in _events(process):
                     if step := event.get("resourcePreEvent", {}).get("metadata"):
                         verb = _VERBS.get(step["op"].partition("-")[0])
                         if verb and "dynamic" in step["type"]:
@@ -141,6 +142,20 @@ class Engine:
                     if process.returncode != 0:  # Its language host and providers outlive it.
                         with suppress(OSError):
                             os.killpg(process.pid, signal.SIGKILL)
+
+
+def _events(process: subprocess.Popen[str]) -> Iterator[dict[str, Any]]:
+    assert process.stdout
+    unread = b""
+    while select.select([process.stdout], [], [], SILENCE_SECONDS)[0]:
+        if not (received := os.read(process.stdout.fileno(), 65536)):
+            return
+        *lines, unread = (unread + received).split(b"\n")
+        yield from (json.loads(line) for line in lines if line.startswith(b'{"'))
+    raise EngineError(
+        f"Pulumi said nothing for {SILENCE_SECONDS}s, and was stopped. Check that its backend "
+        "and the target can be reached, and try again."
+    )
 
 
 def resource_title(kind: str) -> str:

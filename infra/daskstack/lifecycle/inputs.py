@@ -1,12 +1,15 @@
 """Collects the settings that a command or a call was given."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from daskstack import files
+from daskstack.errors import ConfigError
 from daskstack.spec import Settings, normalise, text
+from daskstack.spec.settings import MAPPINGS
 
 _NAMED_SOURCES = ("current", "cpu", "gpu")
 
@@ -20,6 +23,9 @@ def layers(
         path = Path(file).expanduser()
         found.append(_anchored(text.from_file(files.read_text(path), str(path)), path.parent))
     given = [*map(text.from_pair, pairs), normalise(keywords)]
+    for key, count in Counter(key for layer in given for key in layer).items():
+        if count > 1 and key not in MAPPINGS:
+            raise ConfigError(f"-c {key} is given twice. Keep one.")
     return [layer for layer in [*found, *(_anchored(g, Path()) for g in given)] if layer]
 
 

@@ -1,5 +1,6 @@
 """Signals become exceptions, so that `finally` runs; and cleaning up is not interrupted."""
 
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -36,5 +37,14 @@ def handled(handler: Callable[[int], None]) -> Iterator[None]:
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    with handled(lambda _: progress.say("Still cleaning up, so that nothing is left running.")):
+    """Only someone who insists, with a third Ctrl-C, stops what runs inside."""
+    interrupts = itertools.count(1)
+
+    def persist(number: int) -> None:
+        if number == signal.SIGINT and next(interrupts) >= 3:
+            progress.say("Stopped cleaning up. Check `daskstack ls` and `daskstack sweep`.")
+            raise KeyboardInterrupt
+        progress.say("Still cleaning up, so that nothing is left running.")
+
+    with handled(persist):
         yield

@@ -90,7 +90,7 @@ class Stack:
         return self._field("Settings", "settings", dict) or {}
 
     def is_live(self) -> bool:
-        if not self.has("Identity"):
+        if not self.has("Scheduler"):  # One that the state never heard of is a stray.
             return False
         machines = self.backend.machines(self.identity)
         return any(m.role == "scheduler" and m.state == "running" for m in machines)
@@ -117,7 +117,16 @@ def read(name: str, store: Store, secrets: bool = True) -> Stack | None:
 
 def find(name: str, secrets: bool = True) -> Stack | None:
     check_name(name)
-    return next(filter(None, (read(name, store, secrets) for store in stores())), None)
+    failure = None
+    for store in stores():
+        try:
+            if stack := read(name, store, secrets):
+                return stack
+        except EngineError as error:  # One backend that is down hides no cluster in another.
+            failure = failure or error
+    if failure:
+        raise failure
+    return None
 
 
 def require(name: str, secrets: bool = True) -> Stack:

@@ -18,9 +18,9 @@ PROBE_SECONDS = 3
 def summary(stack: Stack) -> dict[str, Any]:
     row = {"name": stack.name, "target": None, "state": "empty", "deadline": None}
     if stack.has("Identity"):
-        row |= {"target": stack.identity.target, "state": "unknown"}
-        if stack.has("Scheduler"):
-            row["deadline"] = timestamp(stack.policy.deadline)
+        row |= {"target": stack.identity.target, "state": "incomplete"}
+    if stack.has("Scheduler"):
+        row |= {"deadline": timestamp(stack.policy.deadline), "state": "unknown"}
         try:
             row["state"] = "running" if stack.is_live() else "ended"
         except DaskStackError as error:
@@ -33,7 +33,14 @@ def summaries() -> list[dict[str, Any]]:
         stack = state.read(*found, secrets=False)
         return summary(stack) if stack else None
 
-    stacks = [(name, store) for store in stores() for name in state.names(store)]
+    stacks = []
+    for store in (searched := stores()):
+        try:
+            stacks += [(name, store) for name in state.names(store)]
+        except DaskStackError as error:
+            if len(searched) == 1:
+                raise
+            progress.warn(f"This list is incomplete. {error}")
     with ThreadPoolExecutor(8) as pool:
         return sorted(filter(None, pool.map(row, stacks)), key=lambda found: found["name"])
 
@@ -78,9 +85,9 @@ def _plain(event: Event) -> dict[str, Any]:
 
 def diagnose(stack: Stack) -> Iterator[str]:
     """Yields each stage of a connection as it passes, and raises at the first that does not."""
+    endpoint = stack.runtime.endpoint
     connection.require_live(stack)
     yield f"the scheduler's machine is running on {stack.identity.target}"
-    endpoint = stack.runtime.endpoint
     control.probe(endpoint, stack.keys, PROBE_SECONDS)
     yield f"{endpoint.address} is open, accepts our certificate, and greets us"
     report = control.call(endpoint, stack.keys, "report", None, Report, PROBE_SECONDS)

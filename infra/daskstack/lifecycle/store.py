@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +32,10 @@ class Store:
             environment["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(_passphrase())
             # Not as_uri: Pulumi does not decode percent signs in a path.
             environment["PULUMI_BACKEND_URL"] = f"file://{paths.private_folder(_own_state())}"
+        elif self.users_backend.startswith("file://"):
+            environment["PULUMI_BACKEND_URL"] = self.users_backend
+        if file := environment.get("PULUMI_CONFIG_PASSPHRASE_FILE"):
+            environment["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(paths.working_directory() / file)
         return environment
 
 
@@ -53,6 +58,8 @@ def exclusive(name: str, patience: float = 0) -> Iterator[None]:
 def stores() -> list[Store]:
     """New stacks go to the first. Ours stays in view, so that a later login hides no cluster."""
     if backend := _users_backend():
+        if re.match(r"file://(?![/~])", backend):  # Relative, and the engine runs elsewhere.
+            backend = f"file://{paths.working_directory() / backend.removeprefix('file://')}"
         return [Store(backend), *([Store(None)] if _own_state().exists() else [])]
     return [Store(None)]
 

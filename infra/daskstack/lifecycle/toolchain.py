@@ -5,7 +5,6 @@
 
 import functools
 import hashlib
-import http.client
 import os
 import platform
 import shutil
@@ -13,7 +12,6 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +47,7 @@ def pulumi() -> Path:
             with tempfile.TemporaryDirectory(dir=paths.private_folder(cached.parent)) as work:
                 try:
                     install(Path(work, "pulumi"))
-                except (OSError, ValueError, http.client.HTTPException, tarfile.TarError) as error:
+                except (OSError, ValueError, tarfile.TarError) as error:
                     failures.append(f"  {install.__doc__}: {error}\n")
                     continue
                 with suppress(OSError):  # Another process was quicker.
@@ -63,18 +61,22 @@ def pulumi() -> Path:
 
 def _from_release(prefix: Path) -> None:
     """Pulumi's release"""
+    import requests  # Slow to import, and needed once. Unlike urllib, it brings certificates.
+
     if not (releases := os.environ.get(RELEASES_VARIABLE, RELEASES)):
         raise ValueError(f"{RELEASES_VARIABLE} is empty")
     machine = versions.architecture(platform.machine()).replace("amd64", "x64")
     name = f"pulumi-v{VERSION}-{sys.platform}-{machine}.tar.gz"
     folder = f"{releases.rstrip('/')}/v{VERSION}"
-    with urllib.request.urlopen(f"{folder}/pulumi-{VERSION}-checksums.txt", timeout=20) as reply:
-        checksums = [line.split() for line in reply.read().decode().splitlines()]
+    listing = requests.get(f"{folder}/pulumi-{VERSION}-checksums.txt", timeout=20)
+    listing.raise_for_status()
+    checksums = [line.split() for line in listing.text.splitlines()]
     with (
-        urllib.request.urlopen(f"{folder}/{name}", timeout=60) as reply,
+        requests.get(f"{folder}/{name}", stream=True, timeout=60) as reply,
         tempfile.TemporaryFile() as download,
     ):
-        shutil.copyfileobj(reply, download)
+        reply.raise_for_status()
+        download.writelines(reply.iter_content(2**20))
         download.seek(0)
         if [hashlib.file_digest(download, "sha256").hexdigest(), name] not in checksums:
             raise ValueError(f"{name} does not match its published checksum")

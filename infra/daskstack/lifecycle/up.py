@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from daskstack import paths, progress
@@ -10,7 +10,7 @@ from daskstack.backends import backend_for
 from daskstack.contracts import timestamp
 from daskstack.errors import DaskStackError
 from daskstack.lifecycle import connection, signals, state
-from daskstack.lifecycle.destroy import destroy_held
+from daskstack.lifecycle.destroy import destroy_held, swept_on_failure
 from daskstack.lifecycle.plan import Plan, make_plan
 from daskstack.lifecycle.state import Stack
 from daskstack.lifecycle.store import exclusive, stores
@@ -74,17 +74,21 @@ def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack
     if stack.has("Identity"):
         progress.say(f"Cluster {name} has ended, so a new one takes its place.")
         destroy_held(stack, keep_stack=True)
+    made = None
     try:
         if not old:
             stack.engine().run("stack", "init", name)
-        ready = _apply(stack, plan.settings, f"Creating {name}")
-        on_create(ready)
+        with progress.step(f"Creating {name}") as show:
+            made = _deploy(stack, plan.settings, show)
+            connection.wait_until_ready(made, show, again=True)
+        on_create(made)
     except BaseException:
-        with signals.shielded():
-            if failed := _save_logs(stack):
+        with signals.shielded(), swept_on_failure(made) if made else nullcontext():
+            if failed := made or state.read(name, stack.store, secrets=False):
+                _save_logs(failed)
                 destroy_held(failed, keep_stack=users_own)
         raise
-    return ready
+    return made
 
 
 def _update(stack: Stack, settings: Settings) -> Stack:
@@ -101,24 +105,26 @@ def _update(stack: Stack, settings: Settings) -> Stack:
 
 
 def _apply(stack: Stack, settings: Settings, title: str) -> Stack:
-    engine = stack.engine()
     with progress.step(title) as show:
-        engine.configure(stack.name, settings, stack.secrets_provider)
-        engine.deploy("up", stack.name, show)
-        applied = state.read(stack.name, stack.store)
-        assert applied
+        applied = _deploy(stack, settings, show)
         connection.wait_until_ready(applied, show, again=True)
     return applied
 
 
-def _save_logs(before: Stack) -> Stack | None:
-    """Returns the stack as it is now."""
-    stack = state.read(before.name, before.store, secrets=False)
-    if stack and stack.has("Scheduler"):
+def _deploy(stack: Stack, settings: Settings, show: progress.Detail) -> Stack:
+    engine = stack.engine()
+    engine.configure(stack.name, settings, stack.secrets_provider)
+    engine.deploy("up", stack.name, show)
+    if deployed := state.read(stack.name, stack.store):
+        return deployed
+    raise DaskStackError(f"The stack {stack.name} was removed meanwhile. Check `daskstack sweep`.")
+
+
+def _save_logs(stack: Stack) -> None:
+    if stack.has("Scheduler"):
         folder = Path(paths.home(), "failed", f"{stack.name}-{time.strftime('%Y%m%d-%H%M%S')}")
         with suppress(DaskStackError, OSError):  # Nothing may get in the way of the rollback.
             for machine in stack.backend.log_names(stack.identity):
                 log = stack.backend.log(stack.identity, machine)
                 (paths.private_folder(folder) / f"{machine}.log").write_bytes(log)
             progress.say(f"The logs are saved in {folder}")
-    return stack

@@ -82,9 +82,9 @@ class Autoscaler:
             member.state, member.joined = "running", now
 
     def drain(self, member: Member, reason: str, due: float | None = None) -> None:
-        if member.state == "released" or member.due is not None:
-            return
-        if member.state != "draining" or due is not None:
+        if member.due is not None:  # Our clock may have stood still while the machine's ran.
+            member.due = member.due if due is None else min(member.due, due)
+        elif member.state != "released" and (member.state != "draining" or due is not None):
             member.state, member.reason, member.due = "draining", reason, due
             kind = SCALE_DOWN if reason == SCALE_DOWN else "drain"
             self._emit(kind, member.name, f"leaving: {reason}")

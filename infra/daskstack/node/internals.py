@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 import dask
@@ -51,8 +52,10 @@ class NodeWorker(_MutualHttp, Worker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # SIGTERM would lose this process's data, so the machine is asked to drain instead.
         supervisor = os.getppid()
-        signal.signal(signal.SIGTERM, lambda *_: _forward(supervisor, signal.SIGTERM))
-        signal.signal(signal.SIGUSR2, lambda *_: _forward(supervisor, signal.SIGUSR2))
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(number, lambda number, _: _forward(supervisor, number))
+            # A process that a task forks must still be able to die of it.
+            os.register_at_fork(after_in_child=partial(signal.signal, number, signal.SIG_DFL))
         super().__init__(*args, **kwargs)
 
     async def get_startup_information(self) -> dict[str, Any]:

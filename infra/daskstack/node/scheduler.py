@@ -56,6 +56,7 @@ class Controller:
         self._pool_answered = True
         internals.guard_the_door(scheduler, self.refusal)
         scheduler.handlers["daskstack_heartbeat"] = self.heartbeat
+        scheduler.handlers["daskstack_policy"] = lambda: dumps(self.autoscaler.policy)
         operations = {"report": self.report, "policy": self.change_policy, "pool": self.orders}
         api.add_routes(scheduler.http_application, dict(operations))
 
@@ -144,7 +145,9 @@ class Controller:
         self.readiness.step(complete and bool(autoscaler.generation), policy.connect_timeout)
         self._warn()
 
-        needed = not self.readiness.ready or bool(self.scheduler.tasks)
+        needed = not self.readiness.ready or bool(
+            self.scheduler.queued or self.scheduler.unrunnable
+        )
         booting = bool(autoscaler.in_state("starting")) and not autoscaler.failures
         idle = self.idleness.seconds(needed and booting, self.now)
         if policy.idle_timeout and idle > policy.idle_timeout:

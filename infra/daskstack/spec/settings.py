@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections.abc import Mapping
 from datetime import timedelta
+from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any
 
@@ -73,6 +74,8 @@ def normalise(settings: Mapping[str, Any]) -> Settings:
 def _plain(value: Any) -> Any:
     if isinstance(value, timedelta):
         return f"{value.total_seconds()}s"
+    if isinstance(value, Real) and not isinstance(value, bool):  # NumPy's numbers are not JSON.
+        return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, Mapping):
