@@ -178,7 +178,7 @@ def test_the_scheduler_refuses_a_mismatched_stock_peer(box, peer):
     script += "\ndistributed.Client()" if peer == "client" else "\nasyncio.run(join())"
     shell = f'eval "$(daskstack env {box.name})" && "$0" -c "$1"'
     refusal = box.run("-c", shell, sys.executable, script, program="sh", status=1).stderr
-    assert f"dask: this {peer} has 2024.8.0, the cluster has 2026.7.1" in refusal
+    assert f"dask: this {peer} has 2024.8.0, the cluster has {dask.__version__}" in refusal
     assert f"python: this {peer} has 3.8" in refusal
 
 
