@@ -169,6 +169,7 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("n_workers: 1\nn-workers: 2\n", "line 2: n-workers is given twice"),
         ("environ:\n\tA: b\n", "line 2: .*tab"),
         ("a: 1\n---\nb: 2\n", "several"),
+        ("n_workers:\xa01\ntarget: local\n", "line 1: .*no-break space"),
         ("- n_workers\n", "not a mapping"),
         (CLEAN.encode("latin-1"), "line 3: this is not UTF-8"),
         ("config:\n  daskstack:environ:\n    A:\n      secure: v1\n", "encrypted"),

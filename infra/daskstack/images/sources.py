@@ -63,9 +63,9 @@ class _Reader:
         if (path.resolve(), constraint) in self._seen:
             return None
         self._seen.add((path.resolve(), constraint))
-        if path.suffix == ".toml":
+        if path.suffix.lower() == ".toml":
             return self._read_pyproject(path)
-        if path.suffix in (".yml", ".yaml"):
+        if path.suffix.lower() in (".yml", ".yaml"):
             raise ConfigError(
                 f"requirements: {path} looks like a conda file. Activate that environment and "
                 "use `current`, or give a requirements file."

@@ -101,7 +101,7 @@ class Engine:
     def _stream(self, arguments: tuple[str, ...], show: Callable[[str], None]) -> str:
         """Returns the engine's complaint, or "" if it succeeded."""
         errors = []
-        with tempfile.TemporaryFile("w+") as stderr:
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as stderr:
             with self._started(arguments, subprocess.DEVNULL, stderr) as process:
                 for event in _events(process):
                     if step := event.get("resourcePreEvent", {}).get("metadata"):
@@ -127,7 +127,7 @@ class Engine:
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            text=True,
+            encoding="utf-8",
             start_new_session=True,  # Ctrl-C comes to us alone, and we choose what follows.
         ) as process:
             try:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from daskstack import files
+from daskstack import files, progress
 from daskstack.errors import ConfigError
 from daskstack.spec import Settings, normalise, text
 from daskstack.spec.settings import MAPPINGS
@@ -22,6 +22,8 @@ def layers(
     if file is not None:
         path = Path(file).expanduser()
         found.append(_anchored(text.from_file(files.read_text(path), str(path)), path.parent))
+        if not found[0]:
+            progress.warn(f"{path} holds no settings.")
     given = [*map(text.from_pair, pairs), normalise(keywords)]
     for key, count in Counter(key for layer in given for key in layer).items():
         if count > 1 and key not in MAPPINGS:

@@ -22,7 +22,8 @@ def describe() -> None:
 def serve(config: NodeConfig) -> str:
     """Run the machine's role, and return why it ended."""
     os.environ.pop(labels.LEADER_VARIABLE, None)
-    os.environ.update(config.template.environ)
+    for name, value in config.template.environ.items():  # The same bytes in any locale.
+        os.environb[name.encode()] = value.encode()
     # Last, so that a user's file cannot shadow Dask.
     sys.path += filter(None, [*config.template.environ.get("PYTHONPATH", "").split(":"), os.curdir])
     folder, notices = scratch.create(config)

@@ -114,6 +114,9 @@ class _Reader:
             raise ConfigError(f"{self.source} nests or aliases without end. Flatten it.") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            if "\xa0" in text:
+                line = text.count("\n", 0, text.index("\xa0")) + 1
+                raise self._error(line, "this has a no-break space. Type a plain one") from None
             if "'\\t'" in str(error.problem):
                 raise self._error(line, "YAML does not allow a tab here. Use spaces") from None
             raise self._error(line, f"{error.problem}. Check its quotes and indentation") from None
