@@ -108,6 +108,7 @@ class Runtime(Message, frozen=True):
     endpoint: Endpoint  # As clients dial it.
     manifest: Manifest
     image: str | None
+    policy: Policy  # The one that the scheduler was started with.
     python: str
     working_directory: str
 

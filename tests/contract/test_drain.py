@@ -38,8 +38,8 @@ def test_workers_told_to_leave_all_at_once_lose_nothing(box, start, n_workers, n
     until(lambda: len(box.ids("worker")) == n_workers)
 
 
-def test_workers_that_reach_their_lifetime_hand_over_their_data(box, start):
-    """The third of the five failures. The long task outlives its worker's lifetime, too."""
+def test_failure_workers_that_reach_their_lifetime_hand_over_their_data(box, start):
+    """The long task outlives its worker's lifetime, too."""
     _, client = start(n_workers=1, worker_lifetime="4s")
     futures, expected = load(client)
     client.submit(time.sleep, 8).result(timeout=120)

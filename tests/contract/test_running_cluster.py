@@ -69,7 +69,7 @@ def client(cluster):
         yield client
 
 
-def test_settings_in_a_file_reach_the_workers_unchanged(client):
+def test_failure_settings_moved_into_a_file_reach_the_workers_unchanged(client):
     names = list(ENVIRON)
     seen = client.run(lambda: {name: os.environ[name] for name in names})
     assert list(seen.values()) == [ENVIRON, ENVIRON]
@@ -154,8 +154,7 @@ def test_logs_are_by_machine(box, cluster):
     assert "Scheduler at" in cluster.get_logs()["scheduler"]
 
 
-def test_a_mismatched_client_is_refused_by_name_before_any_task(box, monkeypatch):
-    """The first of the five failures: an old Dask in the notebook."""
+def test_failure_an_old_dask_in_the_notebook_is_refused_by_name(box, monkeypatch):
     old = versions.installed() | {"dask": "2022.2.1"}
     monkeypatch.setattr(versions, "installed", lambda *_: old)
     with pytest.raises(VersionMismatchError, match=r"2022.2.1.*2026.7.1[\s\S]*pip install dask=="):

@@ -38,8 +38,7 @@ def test_a_dead_machine_is_replaced_and_its_scratch_removed(box, start):
     assert len(cluster.get_logs(cluster=False, scheduler=False)) == 2
 
 
-def test_restarts_are_routine_and_have_a_recorded_cause(box, start):
-    """The fifth of the five failures: workers restarted, and the only symptom was a KeyError."""
+def test_failure_restarts_are_routine_and_have_a_recorded_cause(box, start):
     _, client = start(
         n_workers=1,
         worker_memory="600MB",

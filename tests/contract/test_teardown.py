@@ -15,8 +15,7 @@ from tests.harness import until
 
 
 @pytest.mark.everywhere
-def test_teardown_needs_no_scheduler_and_tolerates_what_is_gone(box):
-    """The second of the five failures: closing needed the scheduler, and every VM was left."""
+def test_failure_closing_needs_no_scheduler_and_tolerates_what_is_gone(box):
     cluster = Cluster(box.name, **box.target.settings())
     client = cluster.get_client()
     waiting = client.submit(time.sleep, 300)

@@ -89,6 +89,7 @@ class Docker(Local):
             f"os.killpg(main.pid, {int(number)})"
         )
         docker("exec", machine, "python3", "-c", script, check=False)
+        docker("kill", "--signal", "STOP", machine, check=False)
 
     def delete(self, machine):
         docker("rm", "--force", machine, check=False)

@@ -2,14 +2,16 @@
 
 import socket
 import ssl
+import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from daskstack import control
+from daskstack import control, spec, versions
 from daskstack.components.certificates import issue
-from daskstack.contracts import Endpoint, Keys
+from daskstack.contracts import Endpoint, Identity, Keys, NodeConfig, dumps
 from daskstack.control import Fault
 
 OURS, THEIRS = issue("ours"), issue("theirs")
@@ -83,3 +85,23 @@ def test_packets_dropped(server):
             except TimeoutError:
                 break
         assert fault(server, timeout=0.5) == Fault.DROPPED
+
+
+def test_failure_a_worker_that_cannot_reach_the_scheduler_gives_both_addresses(server, local_box):
+    port, settings = server.getsockname()[1], spec.validate({"start_timeout": "1s"})
+    names = dict.fromkeys(("cluster_id", "name", "target", "scope", "owner", "folder"), "x")
+    config = NodeConfig(
+        identity=Identity(created=0, **names),
+        machine="worker-1",
+        template=settings.template("worker", OURS.worker),
+        policy=settings.policy(created=time.time()),
+        scheduler=Endpoint(host="127.0.0.1", port=port, http_port=port),
+        listen=None,
+        versions=versions.installed(),
+    )
+    (local_box.folder / "node.json").write_text(dumps(config))
+    log = local_box.run(
+        "-m", "daskstack.node", "node.json", program=sys.executable, status=1
+    ).stderr
+    assert f"worker-1 at 127.0.0.1: Cannot reach the scheduler at 127.0.0.1:{port}" in log
+    assert list(local_box.temp.iterdir()) == []

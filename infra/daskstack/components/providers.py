@@ -124,6 +124,7 @@ class SchedulerProvider(_Provider):
             endpoint=free_endpoint(),
             manifest=manifest,
             image=image,
+            policy=policy,
             python=sys.executable,
             working_directory=os.environ.get(paths.CALLER_VARIABLE)
             or str(paths.working_directory()),
@@ -190,22 +191,26 @@ class SettingsProvider(_Provider):
     updated_by = ("settings", "policy")
 
     def create(self, props: Props) -> dynamic.CreateResult:
+        # They differ only if an earlier, interrupted `up` made the scheduler.
+        self._tell_scheduler(loads(props["runtime"], Runtime).policy, props)
         return dynamic.CreateResult(_identity(props).cluster_id, props)
 
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        identity, policy = _identity(_news), loads(_news["policy"], Policy)
+        self._tell_scheduler(loads(_olds["policy"], Policy), _news)
+        return dynamic.UpdateResult(_news)
+
+    def _tell_scheduler(self, before: Policy, props: Props) -> None:
+        identity, policy = _identity(props), loads(props["policy"], Policy)
         # Only what changed, so that an unrelated `up` does not undo a `scale`.
-        old, new = asdict(loads(_olds["policy"], Policy)), asdict(policy)
-        changes = {key: value for key, value in new.items() if value != old[key]}
+        changes = dict(asdict(policy).items() - asdict(before).items())
         if changes.keys() & {"minimum", "maximum"}:
             changes |= {"minimum": policy.minimum, "maximum": policy.maximum}
         if "deadline" in changes:
             control.require_future_deadline(policy)
         if changes:
-            endpoint, keys = loads(_news["runtime"], Runtime).endpoint, loads(_news["keys"], Keys)
+            endpoint, keys = loads(props["runtime"], Runtime).endpoint, loads(props["keys"], Keys)
             control.call_until(endpoint, keys, "policy", changes, timeout=policy.connect_timeout)
             kept_backend_of(identity).record_deadline(identity, policy.deadline)
-        return dynamic.UpdateResult(_news)
 
 
 def _identity(props: Props) -> Identity:

@@ -31,6 +31,7 @@ CALL_SECONDS = 300
 SILENCE_SECONDS = 900
 CANCEL_SECONDS = 30
 ENGINE_LABEL = labels.PREFIX + "engine"
+MIRROR_MARK = "mirrored"  # Says which version of the state the config was copied from.
 SECRET_SETTINGS = ("environ", "dask_config")
 
 _PROJECT_FILES = {
@@ -73,6 +74,7 @@ class Engine:
     def configure(self, name: str, settings: Settings, secrets_provider: dict[str, Any]) -> None:
         """Write the stack's config. Pulumi keeps that beside the project, not in the backend."""
         path = self.folder / f"Pulumi.{name}.yaml"
+        (self.folder / MIRROR_MARK).unlink(missing_ok=True)
         config = text.to_stack_config(settings)
         secret = {k: config.pop(k) for k in [*config] if k.partition(":")[2] in SECRET_SETTINGS}
         state = secrets_provider.get("state") or {}

@@ -12,7 +12,7 @@ from daskstack import files, paths
 from daskstack.contracts import PROJECT, dumps
 from daskstack.errors import ConfigError
 from daskstack.lifecycle import state, toolchain
-from daskstack.lifecycle.engine import Engine
+from daskstack.lifecycle.engine import MIRROR_MARK, Engine
 
 
 def execute(name: str, arguments: Sequence[str]) -> NoReturn:
@@ -26,7 +26,7 @@ def project_of(name: str) -> Engine:
     """Config is rewritten only if the state has moved on, so `config set` lasts until `up`."""
     stack = state.require(name, secrets=False)
     engine = stack.engine()
-    mirrored = engine.folder / "mirrored"
+    mirrored = engine.folder / MIRROR_MARK
     version = hashlib.sha256(dumps(stack.deployment.get("manifest")).encode()).hexdigest()
     if stack.has("Identity") and (not mirrored.exists() or mirrored.read_text() != version):
         try:

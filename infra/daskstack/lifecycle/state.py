@@ -63,9 +63,7 @@ class Stack:
 
     @cached_property
     def policy(self) -> Policy:
-        return self._field("Settings", "policy", Policy) or self._required(
-            "Scheduler", "policy", Policy
-        )
+        return self._field("Settings", "policy", Policy) or self.runtime.policy
 
     @cached_property
     def backend(self) -> Backend:

@@ -77,7 +77,7 @@ def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack
     made = None
     try:
         if not old:
-            stack.engine().run("stack", "init", name)
+            stack.engine().run("stack", "init", "--no-select", name)
         with progress.step(f"Creating {name}") as show:
             made = _deploy(stack, plan.settings, show)
             connection.wait_until_ready(made, show, again=True)

@@ -27,7 +27,7 @@ class Watchdog:
         self._role = config.template.role
         if os.getpgrp() != os.getpid():
             os.setpgid(0, 0)
-        group = os.getpid()
+        group, under_init = os.getpid(), config.template.image and os.getppid() == 1
         incoming, self._pipe = os.pipe()
         if os.fork() == 0:
             try:
@@ -41,6 +41,9 @@ class Watchdog:
                 with suppress(OSError):
                     os.killpg(group, signal.SIGKILL)
                 shutil.rmtree(scratch, ignore_errors=True)
+                if under_init:  # If that was frozen too, the container would never exit.
+                    with suppress(OSError):
+                        os.kill(1, signal.SIGCONT)
                 os._exit(0)
         os.close(incoming)
         os.set_blocking(self._pipe, False)
