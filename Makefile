@@ -1,11 +1,11 @@
 PYTHON ?= python3
 NAME ?= dev
-TARGET ?= local
+TARGET ?=
 CONFIG ?=
 
 BIN := .venv/bin
 READY := .venv/ready
-SETTINGS := $(if $(CONFIG),-f "$(CONFIG)")
+SETTINGS := $(if $(CONFIG),-f "$(CONFIG)") $(if $(TARGET),-c "target=$(TARGET)")
 
 .PHONY: help setup demo up preview destroy test test-all lint chaos bench
 
@@ -19,7 +19,7 @@ $(READY): requirements.lock pyproject.toml
 	@touch $@
 
 demo: $(READY) ## Up, a checked dataframe job, destroy: TARGET=local or docker
-	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo "$(TARGET)"
+	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo "$(or $(TARGET),local)"
 
 up: $(READY) ## Create or update a cluster: NAME=dev CONFIG=settings.yaml
 	$(BIN)/daskstack up "$(NAME)" $(SETTINGS)

@@ -82,6 +82,8 @@ def test_a_later_login_hides_no_cluster_and_may_be_relative(local_box):
     box = local_box
     box.up(n_workers=0)
     login = {"PULUMI_BACKEND_URL": "file://.", "PULUMI_CONFIG_PASSPHRASE": "mine"}
+    refusal = box.run("up", "forgetful", status=2, PULUMI_BACKEND_URL="file://.").stderr
+    assert refusal.startswith("error: Your Pulumi backend needs a passphrase")
     box.run("up", "theirs", "-c", "n_workers=0", **login)
     assert len(json.loads(box.run("ls", "--json", **login).stdout)) == 2
     box.run("destroy", "theirs", "--yes", **login)

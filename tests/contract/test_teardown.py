@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 import pytest
 
 from daskstack import Cluster
+from daskstack.cli.commands import daskstack
+from daskstack.lifecycle import sweep
 from tests.harness import until
 
 
@@ -165,3 +167,20 @@ def test_a_clients_shutdown_destroys(box, start):
     client.shutdown()
     assert box.leftovers() == []
     assert json.loads(box.run("ls", "--json").stdout) == []
+
+
+def test_an_unattended_sweep_takes_only_what_is_past_its_deadline(box, monkeypatch):
+    box.up(n_workers=0)
+    (folder,) = (box.home / "clusters").iterdir()
+    # Other tests' clusters are on this target too, and are not ours to sweep.
+    search = sweep.search
+    monkeypatch.setattr(
+        sweep, "search", lambda t: [c for c in search(t) if c.identity.cluster_id == folder.name]
+    )
+    command = ["sweep", "--delete", "--yes", "-c", f"target={box.target.name}"]
+    daskstack(command, standalone_mode=False)
+    assert box.status()["state"] == "running"
+    (folder / "deadline").write_text(str(time.time() - 1))
+    daskstack(command, standalone_mode=False)
+    assert box.running() == []
+    assert "swept" in box.events("ended")[0]

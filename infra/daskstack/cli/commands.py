@@ -2,7 +2,6 @@
 
 import secrets
 import shlex
-import time
 
 import click
 
@@ -70,13 +69,10 @@ def run(name: str | None, file: str | None, pairs: Pairs, yes: bool, command: li
 def destroy(name: str, yes: bool) -> None:
     """Remove a cluster, whatever state it is in."""
     from daskstack.lifecycle.destroy import destroy
+    from daskstack.lifecycle.state import describe_absence
 
-    if destroy(name, options.confirmation(yes)):
-        click.echo(f"Nothing of {name} is left.")
-    else:
-        click.echo(
-            f"There is no cluster named {name}. If its state was lost, try `daskstack sweep`."
-        )
+    existed = destroy(name, options.confirmation(yes))
+    click.echo(f"Nothing of {name} is left." if existed else describe_absence(name))
 
 
 @daskstack.command()
@@ -119,7 +115,7 @@ def scale(name: str, n: str) -> None:
     from daskstack.lifecycle import scaling, state
 
     scaling.resize(state.require(name), n)
-    click.echo(f"{name} is scaling to {n} workers.")
+    click.echo(f"The size of {name} is now set to {n}.")
 
 
 @daskstack.command()
@@ -186,8 +182,6 @@ def sweep(
 ) -> None:
     """Find clusters on a target by their labels, with no state."""
     from daskstack import spec
-    from daskstack.contracts import timestamp
-    from daskstack.events import describe_duration
     from daskstack.lifecycle import inputs
     from daskstack.lifecycle.sweep import search
 
@@ -198,33 +192,20 @@ def sweep(
             f"No cluster on {target} has the id {', '.join(unknown)}. `daskstack sweep` lists them."
         )
     found = {id: cluster for id, cluster in found.items() if id in (cluster_ids or found)}
-    progress.say(f"Searched target {target}.")
-    rows = [
-        {
-            "cluster_id": id,
-            "name": cluster.identity.name,
-            "target": target,
-            "owner": cluster.identity.owner,
-            "created": timestamp(cluster.identity.created),
-            "age": describe_duration(max(time.time() - cluster.identity.created, 0)),
-            "deadline": timestamp(cluster.deadline),
-            "expired": cluster.expired,
-            "resources": [{"kind": r.kind, "id": r.id} for r in cluster.resources],
-        }
-        for id, cluster in found.items()
-    ]
-    output.emit(rows, as_json, output.leftovers)
+    progress.say(f"Searched {target}. For another target, add -c target=TARGET.")
+    output.emit([cluster.summary() for cluster in found.values()], as_json, output.leftovers)
     for id, cluster in found.items() if delete else ():
         title = f"{cluster.identity.name} ({id})"
         if cluster_ids or cluster.expired:
-            options.confirmation(yes)(f"This deletes {title}.")
+            options.confirmation(yes)(f"This deletes {title}, and all data in it.")
         elif yes or not options.has_terminal():
             progress.say(f"Kept {title}: it is not past its deadline. To pick it, add its id.")
             continue
-        elif not click.confirm(f"Delete {title}?", err=True):
+        elif not click.confirm(f"Delete {title}, and all data in it?", err=True):
             continue
         with progress.step(f"Deleting {title}"):
             cluster.delete()
+        progress.say(f"If its stack remains: daskstack destroy {cluster.identity.name}")
 
 
 @daskstack.group()

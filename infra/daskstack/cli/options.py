@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from daskstack.errors import ConfigError, DaskStackError
+from daskstack import progress
+from daskstack.errors import ConfigError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,7 +43,8 @@ def confirmation(yes: bool) -> Callable[[str], None]:
         if not has_terminal():
             raise ConfigError(f"{consequence} There is no terminal to ask on, so add --yes.")
         if not click.confirm(f"{consequence} Go on?", err=True):
-            raise DaskStackError("Nothing was changed.")
+            progress.say("Nothing was changed.")
+            sys.exit(1)
 
     return confirm
 

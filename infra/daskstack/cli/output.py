@@ -38,7 +38,10 @@ def status(result: dict[str, Any]) -> str:
 def preview(result: dict[str, Any]) -> str:
     nodes, hours = result["nodes"], result["machine_hours"]
     least, most = nodes["n_workers"]
-    shape = ", ".join(f"{key} {value}" for key, value in nodes["worker"].items() if value)
+    worker = nodes["worker"] | {
+        "memory": (size := nodes["worker"]["memory"]) and f"{size / 1e9:.3g}GB"
+    }
+    shape = ", ".join(f"{key} {value}" for key, value in worker.items() if value)
     sections = {
         "Checks": result["checks"],
         "Resources": [f"{step['action']:8}{step['type']}" for step in result["resources"]],

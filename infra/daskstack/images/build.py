@@ -12,7 +12,7 @@ from daskstack import labels, paths, progress, versions
 from daskstack.backends import docker_engine
 from daskstack.contracts import Manifest, dumps
 from daskstack.errors import ConfigError, DaskStackError
-from daskstack.images import layers, projects, recipe, uv
+from daskstack.images import edits, layers, projects, recipe, uv
 from daskstack.images.builders import Builder, EngineBuilder
 from daskstack.images.lock import Lock, lock
 from daskstack.images.wants import Platform
@@ -53,6 +53,7 @@ def build(spec: ImageSpec, architecture: str, push: bool, fresh: bool = False) -
         if spec.registry and push and isinstance(builder, EngineBuilder):
             show(f"pushing to {spec.registry}")
             repository, digest = spec.registry, builder.push(tag, spec.registry)
+    edits.remember(digest, locked.projects)
     _report(locked)
     return Image(f"{repository}@{digest}" if push else digest, f"{repository}:{tag}@{digest}")
 
@@ -97,7 +98,8 @@ def _assemble(
             show(f"installing {len(locked.versions)} packages")
             _install(locked, Path(work, "site"))
             layers.write_packages(Path(work, "site"), Path(work, "packages.tar"))
-            show(f"storing them in {builder.repository}")
+            size = Path(work, "packages.tar").stat().st_size
+            show(f"storing {size / 1e6:,.0f} MB as a layer of the image {builder.repository}")
             builder.add_packages(Path(work, "packages.tar"), packages)
         show(f"adding {', '.join([*(project.name for project in locked.projects), 'daskstack'])}")
         layers.write_project(own, manifest, Path(work, "project.tar"))

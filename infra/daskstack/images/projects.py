@@ -107,7 +107,7 @@ def _fingerprint(source: str | metadata.Distribution) -> str:
         return _stamps(Path(str(file.locate())) for file in source.files or [])
     if "://" in source:
         return source
-    return _stamps(_source_files(Path(source)) if Path(source).is_dir() else [Path(source)])
+    return _stamps(source_files(Path(source)) if Path(source).is_dir() else [Path(source)])
 
 
 def _stamps(found: Iterable[Path]) -> str:
@@ -118,7 +118,7 @@ def _stamps(found: Iterable[Path]) -> str:
     return "\n".join(stamps)
 
 
-def _source_files(root: Path) -> list[Path]:
+def source_files(root: Path) -> list[Path]:
     """All but the folders that hold no source: those may be huge."""
     command = [
         "git",

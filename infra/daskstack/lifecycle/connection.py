@@ -25,16 +25,27 @@ def check_versions(theirs: versions.Versions, they: str, refuse: bool = True) ->
         progress.warn(str(error))
 
 
-def drift(report: Report) -> str:
-    ours = versions.installed()
-    return versions.drift(ours, report.versions, we="this client", they="the cluster")
+def differences(stack: Stack, report: Report) -> list[str]:
+    """How this environment differs from the cluster's, in ways that are not refused."""
+    found = [
+        versions.drift(versions.installed(), report.versions, we="this client", they="the cluster")
+    ]
+    if stack.runtime.image:
+        from daskstack.images import edited_since
+
+        if edited := edited_since(stack.runtime.image):
+            found.append(
+                f"{', '.join(edited)} has been edited since the image was built, and workers run "
+                f"the old code. To ship the new: daskstack up {stack.name} --rebuild"
+            )
+    return list(filter(None, found))
 
 
 def attach(stack: Stack, refuse: bool = True, warn: Callable[[str], None] = progress.warn) -> None:
     """Check that a client here can use the cluster, waiting for it if it is still starting."""
     check_versions(stack.runtime.manifest.versions, "the cluster", refuse)
-    if differences := drift(wait_until_ready(stack, lambda detail: None)):
-        warn(differences)
+    for difference in differences(stack, wait_until_ready(stack, lambda detail: None)):
+        warn(difference)
 
 
 def require_live(stack: Stack) -> None:

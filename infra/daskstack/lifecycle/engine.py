@@ -24,7 +24,7 @@ from daskstack.backends import processes
 from daskstack.contracts import PROJECT
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import locks, toolchain
-from daskstack.lifecycle.store import Store
+from daskstack.lifecycle.store import NO_PASSPHRASE, Store
 from daskstack.spec import Settings, text
 
 CALL_SECONDS = 300
@@ -176,13 +176,10 @@ def _explain(complaint: str) -> DaskStackError:
     if "incorrect passphrase" in complaint:
         return ConfigError(
             "The passphrase does not open this stack. Set PULUMI_CONFIG_PASSPHRASE to the right "
-            "one; if it is lost, `daskstack sweep --delete` removes the cluster without it."
+            "one. If it is lost, `daskstack sweep --delete -c target=TARGET` needs none."
         )
     if "passphrase must be set" in complaint:
-        return ConfigError(
-            "Your Pulumi backend needs a passphrase. Set PULUMI_CONFIG_PASSPHRASE or "
-            "PULUMI_CONFIG_PASSPHRASE_FILE."
-        )
+        return ConfigError(NO_PASSPHRASE)
     # A provider's error arrives wrapped in the name of its class.
     if ours := re.search(r"daskstack\.[\w.]+Error: (.*?)(?:\n\n|\Z)", complaint, re.DOTALL):
         return EngineError(ours[1].strip())

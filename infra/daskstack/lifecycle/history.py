@@ -28,9 +28,8 @@ def events_of(stack: Stack, machines: Iterable[str]) -> list[Event]:
 def ending(stack: Stack) -> Event:
     """What ended the cluster: the first to say so saw the cause, and the rest its effects."""
     said = [e for e in events_of(stack, [SCHEDULER, "keeper"]) if e.kind == events.ENDED]
-    unexplained = Event(
-        time=time.time(), kind=events.ENDED, machine=SCHEDULER, message="the scheduler died"
-    )
+    guess = "the scheduler died" if log(stack, SCHEDULER) else "it was swept, or deleted by hand"
+    unexplained = Event(time=time.time(), kind=events.ENDED, machine=SCHEDULER, message=guess)
     return min(said, key=lambda event: event.time, default=unexplained)
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import asdict
+
 from daskstack import control, progress, spec, versions
 from daskstack.backends import backend_for
 from daskstack.errors import ConfigError
@@ -32,12 +34,13 @@ class Plan:
 
             self.use_image(docker_engine.pin(self.spec.image))
 
-    def replaces_scheduler(self) -> bool:
-        if not self.live:
-            return False
+    def scheduler_changes(self) -> list[str]:
+        """What is changing that a live scheduler cannot take."""
+        assert self.live
         before = self.live.scheduler_template
-        changed = self.spec.template("scheduler", before.keys) != before
-        return changed or versions.has_moved_on(self.live.runtime)
+        old, new = asdict(before), asdict(self.spec.template("scheduler", before.keys))
+        changed = [name for name in new if new[name] != old[name]]
+        return changed + ["Dask or Python"] * versions.has_moved_on(self.live.runtime)
 
 
 def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False) -> Plan:

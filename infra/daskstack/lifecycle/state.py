@@ -130,12 +130,16 @@ def find(name: str, secrets: bool = True) -> Stack | None:
 def require(name: str, secrets: bool = True) -> Stack:
     if stack := find(name, secrets):
         return stack
+    raise ConfigError(f"{describe_absence(name)} Start it with `daskstack up {name}`.")
+
+
+def describe_absence(name: str) -> str:
     known = []
     with suppress(DaskStackError):
         known = [found for store in stores() for found in names(store)]
-    raise ConfigError(
+    return (
         f"There is no cluster named {name} (there are: {', '.join(known) or 'none'}). "
-        f"Start it with `daskstack up {name}`; `daskstack sweep` finds those that have no state."
+        "`daskstack sweep -c target=TARGET` finds those whose state is lost."
     )
 
 

@@ -93,8 +93,8 @@ def diagnose(stack: Stack) -> Iterator[str]:
     report = control.call(endpoint, stack.keys, "report", None, Report, PROBE_SECONDS)
     connection.check_versions(report.versions, "the cluster")
     yield "python, dask and distributed match"
-    if drift := connection.drift(report):
-        progress.warn(drift)
+    for difference in connection.differences(stack, report):
+        progress.warn(difference)
     if not report.pool_answers:
         raise DaskStackError(f"You can connect, but {events.describe_missing_keeper(stack.name)}")
     if report.problem:

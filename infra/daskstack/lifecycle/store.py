@@ -11,8 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daskstack import paths
-from daskstack.errors import DaskStackError
+from daskstack.errors import ConfigError, DaskStackError
 from daskstack.spec import check_name
+
+PULUMI_CLOUD = "Pulumi Cloud"
+NO_PASSPHRASE = (
+    "Your Pulumi backend needs a passphrase. Set PULUMI_CONFIG_PASSPHRASE or "
+    "PULUMI_CONFIG_PASSPHRASE_FILE."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,14 @@ class Store:
         """Holds the Pulumi projects through which this store is reached."""
         name = hashlib.sha256((self.users_backend or "").encode()).hexdigest()[:12]
         return paths.private_folder(paths.home()) / "projects" / name
+
+    def require_passphrase(self) -> None:
+        """Pulumi would create the stack first, and miss the passphrase afterwards."""
+        managed = not self.users_backend or self.users_backend.startswith(("http", PULUMI_CLOUD))
+        if not managed and not {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"} & {
+            *os.environ
+        }:
+            raise ConfigError(NO_PASSPHRASE)
 
     def environment(self) -> dict[str, str]:
         environment = {"PULUMI_SKIP_UPDATE_CHECK": "true", **os.environ}
@@ -71,7 +85,7 @@ def _users_backend() -> str | None:
     with suppress(OSError, ValueError):
         if current := json.loads((home / "credentials.json").read_text()).get("current"):
             return str(current)
-    return "Pulumi Cloud" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
+    return PULUMI_CLOUD if os.environ.get("PULUMI_ACCESS_TOKEN") else None
 
 
 def _own_state() -> Path:

@@ -9,6 +9,7 @@ from daskstack import paths, progress
 from daskstack.backends import backend_for
 from daskstack.contracts import timestamp
 from daskstack.errors import DaskStackError
+from daskstack.events import describe_duration
 from daskstack.lifecycle import connection, signals, state
 from daskstack.lifecycle.destroy import destroy_held, swept_on_failure
 from daskstack.lifecycle.plan import Plan, make_plan
@@ -35,21 +36,37 @@ def up(
     with exclusive(name):
         stack = state.find(name)
         plan = make_plan(stack, given, rebuild)
+        if not stack:
+            stores()[0].require_passphrase()
         if plan.live and to_connect:
             progress.say(f"Reusing the live cluster {name}.")
             if not given:
                 return plan.live
         _prepare_image(plan, rebuild, to_connect)
         if plan.live:
-            if plan.replaces_scheduler():
-                confirm(f"This replaces the scheduler of {name}, and all data in it is lost.")
+            if changed := ", ".join(plan.scheduler_changes()):
+                confirm(
+                    f"Changing {changed} replaces the scheduler of {name}, and its data is lost."
+                )
             ready = _update(plan.live, plan.settings)
         else:
             ready = _create(name, stack, plan, on_create)
-    deadline = timestamp(ready.policy.deadline)
-    ends = f"ends at {deadline}" if deadline else "has no deadline"
-    progress.say(f"Cluster {name} is ready at {ready.runtime.endpoint.address}, and {ends}.")
+    _announce(ready)
+    if not to_connect:  # A client is told when it attaches.
+        for difference in connection.differences(ready, connection.ask(ready)):
+            progress.warn(difference)
     return ready
+
+
+def _announce(stack: Stack) -> None:
+    deadline, idle = stack.policy.deadline, stack.policy.idle_timeout
+    ends = []
+    if deadline:
+        ends.append(f"at {timestamp(deadline)} (in {describe_duration(deadline - time.time())})")
+    if idle:
+        ends.append(f"when idle for {describe_duration(idle)}")
+    ending = f"It ends {', or '.join(ends)}." if ends else "It runs until it is destroyed."
+    progress.say(f"Cluster {stack.name} is ready on {stack.identity.target}. {ending}")
 
 
 def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
