@@ -48,7 +48,7 @@ def up(
                 confirm(
                     f"Changing {changed} replaces the scheduler of {name}, and its data is lost."
                 )
-            ready = _update(plan.live, plan.settings)
+            ready = _update(plan.live, plan.settings, replacing=bool(changed))
         else:
             ready = _create(name, stack, plan, on_create)
     _announce(ready)
@@ -91,10 +91,10 @@ def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack
     if stack.has("Identity"):
         progress.say(f"Cluster {name} has ended, so a new one takes its place.")
         destroy_held(stack, keep_stack=True)
+    if not old:  # Outside the rollback: if this fails, the name is someone else's by now.
+        stack.engine().run("stack", "init", "--no-select", name)
     made = None
     try:
-        if not old:
-            stack.engine().run("stack", "init", "--no-select", name)
         with progress.step(f"Creating {name}") as show:
             made = _deploy(stack, plan.settings, show)
             connection.wait_until_ready(made, show, again=True)
@@ -108,12 +108,13 @@ def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack
     return made
 
 
-def _update(stack: Stack, settings: Settings) -> Stack:
+def _update(stack: Stack, settings: Settings, replacing: bool) -> Stack:
     try:
         return _apply(stack, settings, f"Updating {stack.name}")
     except DaskStackError:
         _save_logs(stack)
-        if settings != stack.settings and stack.settings:
+        # A cluster that ended by itself meanwhile is not brought back.
+        if stack.settings not in ({}, settings) and (replacing or stack.is_live()):
             try:
                 _apply(stack, stack.settings, f"Restoring the previous settings of {stack.name}")
             except DaskStackError as error:

@@ -104,6 +104,7 @@ class Controller:
             )
         minimum, maximum = (min(n, policy.ceiling) for n in (policy.minimum, policy.maximum))
         self.autoscaler.policy = replace(policy, minimum=minimum, maximum=maximum)
+        self.idleness.restart(self.now)
         if "minimum" in changes:
             self.readiness.reset()
         if "deadline" in changes:

@@ -44,6 +44,9 @@ class Idleness:
         self._transitions = 0
         self._since = 0.0
 
+    def restart(self, now: float) -> None:
+        self._transitions, self._since = self.scheduler.transition_counter, now
+
     def seconds(self, awaiting_workers: bool, now: float) -> float:
         scheduler = self.scheduler
         if (
@@ -52,7 +55,7 @@ class Idleness:
             or internals.is_computing(scheduler)
             or any(scheduler.clients[c].wants_what for c in internals.connected_clients(scheduler))
         ):
-            self._transitions, self._since = scheduler.transition_counter, now
+            self.restart(now)
         return now - self._since
 
 
