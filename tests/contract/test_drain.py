@@ -50,7 +50,7 @@ def test_failure_workers_that_reach_their_lifetime_hand_over_their_data(box, sta
 
 def test_a_drain_that_runs_out_of_time_says_what_was_lost_and_kills_no_task(box, start):
     cluster, client = start(
-        n_workers=1, drain_timeout="10s", dask_config={"distributed.scheduler.allowed-failures": 0}
+        n_workers=1, drain_timeout="20s", dask_config={"distributed.scheduler.allowed-failures": 0}
     )
     scattered = client.scatter([os.urandom(1024 * 512) for _ in range(2)])
     running = client.submit(time.sleep, 300)
