@@ -1,8 +1,9 @@
 # Packages are installed outside and arrive as layer.tar. So the build runs nothing, needs no
 # network, and makes either architecture on either.
 #
-# `daskstack image build` builds `layer` with the third-party packages, then `node` on top of that
-# with the user's own code. With --push it reads the last stage instead, and needs no engine.
+# `daskstack image build` builds `node` with the third-party packages, then just `layer` on top of
+# that with the user's own code, so that an edit repeats no other step. With --push it reads the
+# last stage instead, and needs no engine.
 
 # Multi-architecture digests, as docker-library/repo-info records them.
 ARG BASE_3_11=python:3.11-slim-trixie@sha256:90744cff8f32887f075c47d747a173ff333e9e98801667af93c357fa9f5e28ff

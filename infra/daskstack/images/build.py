@@ -89,8 +89,10 @@ def _assemble(
     for project in locked.projects:
         own = layers.walk(project.folder) | own
     pins = [line for line in locked.path.read_text().splitlines() if not line.startswith("#")]
-    packages = _tag("packages", builder.base_digest, recipe.PYTHON, *pins)
-    tag = _tag("env", packages, layers.digest(own), recipe.DOCKERFILE.read_text())
+    packages = _tag(
+        "packages", builder.base_digest, recipe.PYTHON, recipe.DOCKERFILE.read_text(), *pins
+    )
+    tag = _tag("env", packages, layers.digest(own))
     if digest := builder.find(tag):
         return tag, digest
     with tempfile.TemporaryDirectory(dir=paths.cache(), prefix="build-") as work:

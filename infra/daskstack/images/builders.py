@@ -42,10 +42,10 @@ class EngineBuilder:
         return image["Id"] if image else None
 
     def add_packages(self, layer: Path, tag: str) -> None:
-        self._build(layer, self.base_digest, tag, target="layer")
+        self._build(layer, self.base_digest, tag)
 
     def add_project(self, layer: Path, onto: str, tag: str, labels: dict[str, str]) -> str:
-        return self._build(layer, f"{self.repository}:{onto}", tag, labels=labels)
+        return self._build(layer, f"{self.repository}:{onto}", tag, target="layer", labels=labels)
 
     def push(self, tag: str, repository: str) -> str:
         with engine(f"push to {repository}") as api:

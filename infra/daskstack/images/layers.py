@@ -42,6 +42,8 @@ def digest(files: Files) -> str:
 def write_packages(site: Path, output: Path) -> None:
     with tarfile.open(output, "w") as archive:
         _add_site(archive, site, ROOT / "packages")
+        _add_folder(archive, "home")
+        _add_folder(archive, HOME, owner=USER_ID)
 
 
 def write_project(files: Files, manifest: Manifest, output: Path) -> None:
@@ -52,8 +54,6 @@ def write_project(files: Files, manifest: Manifest, output: Path) -> None:
     with tarfile.open(output, "w") as archive:
         _add_site(archive, site, ROOT / "project")
         _add(archive, MANIFEST_PATH.lstrip("/"), dumps(manifest).encode())
-        _add_folder(archive, "home")
-        _add_folder(archive, HOME, owner=USER_ID)
 
 
 def _add_site(archive: tarfile.TarFile, site: Path, place: PurePosixPath) -> None:

@@ -152,16 +152,16 @@ class RegistryBuilder:
         with self._destination.explained("push to"):
             for blob in self._manifest["layers"]:
                 self._destination.take(self._source, blob["digest"])
-            self._append(self._manifest, self._config, layer, tag)
+            config = self._config | {"config": recipe.configure(self._config["config"])}
+            self._append(self._manifest, config, layer, tag)
 
     def add_project(self, layer: Path, onto: str, tag: str, labels: dict[str, str]) -> str:
         with self._destination.explained("push to"):
             found = self._destination.manifest(onto)
             assert found
             config = self._destination.document(found[1]["config"])
-            settings = recipe.configure(config["config"])
-            settings["Labels"] = (settings.get("Labels") or {}) | labels
-            return self._append(found[1], config | {"config": settings}, layer, tag)
+            config["config"]["Labels"] = (config["config"].get("Labels") or {}) | labels
+            return self._append(found[1], config, layer, tag)
 
     def _append(self, manifest: Document, config: Document, layer: Path, tag: str) -> str:
         packed = layer.with_suffix(".gz")
