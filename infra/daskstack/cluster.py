@@ -25,7 +25,7 @@ from distributed.utils import Log, Logs
 from distributed.versions import VersionMismatchWarning
 
 from daskstack import events, progress
-from daskstack.contracts import Policy, loads, timestamp
+from daskstack.contracts import KEEPER, SCHEDULER, Policy, loads, timestamp
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import connection, history, inputs, scaling, signals, state
 from daskstack.lifecycle.dashboard import Dashboard
@@ -161,13 +161,13 @@ class Cluster(BaseCluster):
             )
         connection.wait_for(
             self._stack,
-            lambda report: list(report.machines.values()).count("running") >= n_workers,
+            lambda report: report.count("running") >= n_workers,
             timeout=None if timeout is None else parse_timedelta(timeout),
         )
 
     def get_logs(self, cluster: bool = True, scheduler: bool = True, workers: bool = True) -> Logs:
         """Each machine's log by its name, whether or not the scheduler lives."""
-        wanted = {"keeper": cluster, "scheduler": scheduler}
+        wanted = {KEEPER: cluster, SCHEDULER: scheduler}
         names = self._stack.backend.log_names(self._stack.identity)
         return Logs({n: Log(history.log(self._stack, n)) for n in names if wanted.get(n, workers)})
 

@@ -4,6 +4,7 @@ All of it is JSON. Readers skip fields that they do not know, so a later release
 with a default. It may not rename or remove one.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
@@ -12,6 +13,8 @@ import msgspec
 FORMAT = 1
 PROJECT = "daskstack"
 SCHEDULER = "scheduler"  # The scheduler machine's name. Workers are `worker-` and a random suffix.
+KEEPER = "keeper"  # No machine, but it has a log and a label by this name.
+LOOPBACK = "127.0.0.1"
 MANIFEST_PATH = "/opt/daskstack/manifest.json"
 
 # Resource types are part of the stored format.
@@ -195,6 +198,13 @@ class Report(Message, frozen=True):
     policy: Policy
     machines: dict[str, str]
     events: list[Event]
+
+    def count(self, state: str) -> int:
+        return list(self.machines.values()).count(state)
+
+
+def scheduler_runs(machines: Iterable[Machine]) -> bool:
+    return any(m.role == "scheduler" and m.state == "running" for m in machines)
 
 
 def dumps(value: object) -> str:

@@ -17,9 +17,18 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from daskstack import events, labels, versions
 from daskstack.backends import docker_engine
 from daskstack.backends.docker_engine import engine
-from daskstack.backends.kept import LOOPBACK, KeptBackend, creating, log_path, resource_from
+from daskstack.backends.kept import KeptBackend, creating, log_path, resource_from
 from daskstack.backends.protocol import Resource
-from daskstack.contracts import SCHEDULER, Identity, Machine, Manifest, NodeConfig, Runtime, dumps
+from daskstack.contracts import (
+    LOOPBACK,
+    SCHEDULER,
+    Identity,
+    Machine,
+    Manifest,
+    NodeConfig,
+    Runtime,
+    dumps,
+)
 from daskstack.errors import ConfigError, LeakError
 from daskstack.spec import Spec
 

@@ -10,8 +10,8 @@ import time
 from msgspec.structs import replace
 
 from daskstack import control, events, labels
-from daskstack.backends.kept import KEEPER, kept_backend_of
-from daskstack.contracts import SCHEDULER, KeeperConfig, Listing, Machine, Orders, loads
+from daskstack.backends.kept import kept_backend_of
+from daskstack.contracts import KEEPER, SCHEDULER, KeeperConfig, Listing, Machine, Orders, loads
 from daskstack.errors import DaskStackError
 
 POLL_SECONDS = 0.5

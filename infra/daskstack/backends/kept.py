@@ -12,6 +12,8 @@ from daskstack import labels, paths
 from daskstack.backends import backend_of, processes
 from daskstack.backends.protocol import Backend, Resource
 from daskstack.contracts import (
+    KEEPER,
+    LOOPBACK,
     Endpoint,
     Identity,
     KeeperConfig,
@@ -23,8 +25,6 @@ from daskstack.contracts import (
 from daskstack.errors import DaskStackError, LeakError
 from daskstack.versions import strict
 
-KEEPER = "keeper"
-LOOPBACK = "127.0.0.1"
 # Below every system's ephemeral range, so no outgoing connection takes one before we bind it.
 PORTS = range(20000, 32000)
 

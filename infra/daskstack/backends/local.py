@@ -14,8 +14,8 @@ from pathlib import Path
 
 from daskstack import events, labels, versions
 from daskstack.backends import processes
-from daskstack.backends.kept import KEEPER, LOOPBACK, KeptBackend, log_path
-from daskstack.contracts import Identity, Machine, Manifest, NodeConfig, Runtime
+from daskstack.backends.kept import KeptBackend, log_path
+from daskstack.contracts import KEEPER, LOOPBACK, Identity, Machine, Manifest, NodeConfig, Runtime
 from daskstack.spec import Spec
 
 

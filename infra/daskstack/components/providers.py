@@ -27,6 +27,7 @@ from daskstack.contracts import (
     Template,
     dumps,
     loads,
+    scheduler_runs,
 )
 from daskstack.labels import generation
 
@@ -72,9 +73,7 @@ class IdentityProvider(_Provider):
     def outdated(self, olds: Props) -> list[str]:
         """A cluster that has ended is cleared, and a new one takes its place."""
         identity = _identity(olds)
-        machines = backend_of(identity).machines(identity)
-        alive = any(m.role == "scheduler" and m.state == "running" for m in machines)
-        return [] if alive else ["name"]
+        return [] if scheduler_runs(backend_of(identity).machines(identity)) else ["name"]
 
     def create(self, props: Props) -> dynamic.CreateResult:
         cluster_id = secrets.token_hex(8)

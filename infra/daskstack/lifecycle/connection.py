@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from daskstack import control, events, paths, progress, versions
-from daskstack.contracts import SCHEDULER, Report
+from daskstack.contracts import KEEPER, SCHEDULER, Report
 from daskstack.control import Fault, UnreachableError
 from daskstack.errors import DaskStackError, VersionMismatchError
 from daskstack.lifecycle import history
@@ -101,8 +101,8 @@ def wait_for(
     began = time.monotonic()
     while not done(report := ask(stack)):
         states = report.machines
-        joined = sum(state == "running" for state in states.values())
-        wanted = max(report.policy.minimum, joined + list(states.values()).count("starting"), 1)
+        joined = report.count("running")
+        wanted = max(report.policy.minimum, joined + report.count("starting"), 1)
         stage = f"{joined} of {wanted} workers have joined"
         show(stage)
         failed = [event.machine for event in report.events if event.kind == "machine-lost"]
@@ -110,7 +110,7 @@ def wait_for(
         if report.problem:
             raise _not_ready(stack, report.problem, failed[-1] if failed else SCHEDULER)
         if not report.pool_answers:
-            raise _not_ready(stack, events.describe_missing_keeper(stack.name), "keeper")
+            raise _not_ready(stack, events.describe_missing_keeper(stack.name), KEEPER)
         if time.monotonic() - began > limit:
             setting = "" if timeout else " (start_timeout)"
             waited = events.describe_duration(limit)

@@ -14,10 +14,9 @@ from distributed.utils import format_dashboard_link
 from tornado import httpclient, httpserver, netutil, web, websocket
 
 from daskstack import control
-from daskstack.contracts import Endpoint, Keys
+from daskstack.contracts import LOOPBACK, Endpoint, Keys
 from daskstack.errors import ConfigError
 
-LOOPBACK = "127.0.0.1"
 MESSAGE_LIMIT = 500_000_000  # Dask's own for its dashboard.
 _FORWARDED = ("Content-Type", "Cache-Control", "Location")
 

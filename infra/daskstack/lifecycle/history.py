@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from daskstack import events
-from daskstack.contracts import SCHEDULER, Event
+from daskstack.contracts import KEEPER, SCHEDULER, Event
 from daskstack.errors import ConfigError
 from daskstack.lifecycle.state import Stack
 
@@ -27,7 +27,7 @@ def events_of(stack: Stack, machines: Iterable[str]) -> list[Event]:
 
 def ending(stack: Stack) -> Event:
     """What ended the cluster: the first to say so saw the cause, and the rest its effects."""
-    said = [e for e in events_of(stack, [SCHEDULER, "keeper"]) if e.kind == events.ENDED]
+    said = [e for e in events_of(stack, [SCHEDULER, KEEPER]) if e.kind == events.ENDED]
     guess = "the scheduler died" if log(stack, SCHEDULER) else "it was swept, or deleted by hand"
     unexplained = Event(time=time.time(), kind=events.ENDED, machine=SCHEDULER, message=guess)
     return min(said, key=lambda event: event.time, default=unexplained)

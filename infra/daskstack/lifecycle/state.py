@@ -17,6 +17,7 @@ from daskstack.contracts import (
     Runtime,
     Template,
     loads,
+    scheduler_runs,
 )
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle.engine import Engine, EngineError
@@ -90,8 +91,7 @@ class Stack:
     def is_live(self) -> bool:
         if not self.has("Scheduler"):  # One that the state never heard of is a stray.
             return False
-        machines = self.backend.machines(self.identity)
-        return any(m.role == "scheduler" and m.state == "running" for m in machines)
+        return scheduler_runs(self.backend.machines(self.identity))
 
     def engine(self) -> Engine:
         return Engine(self.store, self.store.folder / "stacks" / self.name)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from daskstack import control, events, progress
-from daskstack.contracts import SCHEDULER, Event, Report, timestamp
+from daskstack.contracts import KEEPER, SCHEDULER, Event, Report, timestamp
 from daskstack.errors import DaskStackError
 from daskstack.lifecycle import connection, history, state
 from daskstack.lifecycle.state import Stack
@@ -66,7 +66,7 @@ def status(stack: Stack) -> dict[str, Any]:
     # A worker that has not joined can tell nobody but its own log.
     silent = [name for name in states if states[name] == "starting"]
     told = report.events if report else history.events_of(stack, [SCHEDULER])
-    happened = [*told, *history.events_of(stack, ["keeper", *silent])]
+    happened = [*told, *history.events_of(stack, [KEEPER, *silent])]
     happened = [event for event in happened if event.kind != events.ENDED]
     if result["state"] == "ended":
         happened.append(history.ending(stack))
@@ -99,4 +99,4 @@ def diagnose(stack: Stack) -> Iterator[str]:
         raise DaskStackError(f"You can connect, but {events.describe_missing_keeper(stack.name)}")
     if report.problem:
         raise DaskStackError(f"You can connect, but {report.problem}")
-    yield f"{list(report.machines.values()).count('running')} workers are running"
+    yield f"{report.count('running')} workers are running"
