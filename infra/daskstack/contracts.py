@@ -38,6 +38,22 @@ class Place(Message, frozen=True):
     project: str = ""
     network: str = ""  # The user's own.
 
+    def describe_move(self, wanted: "Place") -> str:
+        """What `wanted` would change that cannot change, or "". A default stays as it was."""
+        pairs = {
+            "target": (self.target, wanted.target),
+            "region": (self.region, wanted.region or self.region),
+            "gcp_project": (self.project, wanted.project or self.project),
+            "network": (self.network or "its own", wanted.network or "its own"),
+        }
+        for key, (old, new) in pairs.items():
+            if old != new:
+                return (
+                    f"{key} cannot change from {old} to {new}. "
+                    "Destroy the cluster first, or use another name."
+                )
+        return ""
+
 
 class Identity(Message, frozen=True):
     """Which cluster something belongs to. It is in the state, and on everything as a label."""
@@ -149,9 +165,7 @@ class NodeConfig(Message, frozen=True):
     notice_seconds: float | None = None  # How long it has after a preemption notice.
     interface: str | None = None  # It wins over `listen`.
     lease: str | None = None  # A file without which the machine is to go.
-    walltime: tuple[float, float] | None = (
-        None  # When in its job to ask for relief, and to be gone.
-    )
+    walltime: tuple[float, float] | None = None  # When in its job to ask for relief, and be gone.
 
 
 class Hardware(Message, frozen=True):

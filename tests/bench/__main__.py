@@ -1,14 +1,18 @@
 """`python -m tests.bench [NAME]...`"""
 
+import compileall
 import sys
 
-from tests.bench import failures, images, overhead
+from tests.bench import failures, images, overhead, work
+from tests.harness import ROOT
 
 BENCHMARKS = [
-    *(overhead.run, overhead.attach, overhead.help, overhead.ls, overhead.scaling),
-    *(overhead.preview, failures.teardown, failures.errors, images.builds, images.size),
+    *(overhead.run, overhead.attach, overhead.help, overhead.ls, work.beside_stock),
+    *(overhead.scaling, overhead.preview),
+    *(failures.teardown, failures.errors, images.builds, images.size),
 ]
 
+compileall.compile_dir(ROOT / "infra/daskstack", quiet=1)  # As an installed copy is.
 print("| Measure / baseline | Measured | Baseline | Ratio | At most |\n|---|---|---|---|---|")
 for benchmark in BENCHMARKS:
     if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from daskstack import events, labels, versions
 from daskstack.backends import processes
@@ -25,7 +26,6 @@ from daskstack.contracts import (
     Place,
     Runtime,
 )
-from daskstack.spec import Spec
 
 
 class LocalBackend(KeptBackend):
@@ -37,10 +37,10 @@ class LocalBackend(KeptBackend):
     def scope(self) -> str:
         return f"user {os.getuid()} on host {_host_id()}"
 
-    def preflight(self, spec: Spec, live: Identity | None) -> list[str]:
+    def preflight(self, spec: Any, live: Identity | None) -> list[str]:
         return []
 
-    def architecture(self, spec: Spec | None) -> str:
+    def architecture(self, spec: Any) -> str:
         return versions.this_environment().architecture
 
     def inspect(self, image: str | None, architecture: str) -> tuple[None, Manifest]:

@@ -32,7 +32,6 @@ from daskstack.contracts import (
     scheduler_runs,
 )
 from daskstack.labels import generation
-from daskstack.spec import describe_move
 
 Props = dict[str, Any]
 
@@ -68,7 +67,7 @@ class IdentityProvider(Provider):
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         if _olds and isinstance(news["place"], str):  # In a preview it may be unknown.
             before = loads(_olds["place"], Place)
-            if move := describe_move(before, loads(news["place"], Place)):
+            if move := before.describe_move(loads(news["place"], Place)):
                 return dynamic.CheckResult(news, [dynamic.CheckFailure("place", move)])
             news["place"] = _olds["place"]
         elif isinstance(news["place"], str):  # Today's default region is the cluster's for good.

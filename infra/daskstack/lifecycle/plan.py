@@ -89,7 +89,7 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
 
 
 def _refuse_move(live: Stack | None, wanted: Place) -> None:
-    if live and (move := spec.describe_move(live.identity.place, wanted)):
+    if live and (move := live.identity.place.describe_move(wanted)):
         raise ConfigError(move)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from daskstack import events, interfaces, labels, versions
+from daskstack import events, interfaces, labels, startup, versions
 from daskstack.contracts import NodeConfig, dumps, loads
 from daskstack.errors import DaskStackError
 from daskstack.node import gate, scratch
@@ -34,6 +34,7 @@ def serve(config: NodeConfig) -> str:
     if config.interface or (config.template.role == "scheduler" and not config.listen):
         config = replace(config, listen=interfaces.address_of(config.interface))
 
+    startup.hasten_imports()
     # Only now: Dask reads the environment on import, and the watchdog must fork before threads.
     import dask
 

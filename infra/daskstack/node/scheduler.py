@@ -11,7 +11,7 @@ from distributed.core import Status
 from distributed.scheduler import WorkerState
 from msgspec.structs import replace
 
-from daskstack import events, versions
+from daskstack import events, startup, versions
 from daskstack.contracts import (
     LOOPBACK,
     SCHEDULER,
@@ -33,6 +33,7 @@ from daskstack.node.readiness import Readiness
 from daskstack.node.watchdog import Watchdog
 
 TICK_SECONDS = 0.2
+STARTING_TICK_SECONDS = 0.05  # Someone is waiting.
 LONGEST_TICK_SECONDS = 2
 EVENTS_KEPT = 1000
 ROUTINE_EVENTS = (SCALE_DOWN, "refused")  # In `status`, but not pushed to clients.
@@ -215,12 +216,13 @@ async def serve(config: NodeConfig, watchdog: Watchdog, notices: list[Event]) ->
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signals.append, number.name)
     await scheduler
+    startup.settle()
     events.record(events.LISTENING, SCHEDULER, scheduler.address)
 
     reason, last = "", time.monotonic()
     while not reason:
         watchdog.feed(controller.autoscaler.policy)
-        await asyncio.sleep(TICK_SECONDS)
+        await asyncio.sleep(TICK_SECONDS if controller.readiness.started else STARTING_TICK_SECONDS)
         elapsed, last = time.monotonic() - last, time.monotonic()
         if signals:
             reason = f"the scheduler received {signals[0]}"

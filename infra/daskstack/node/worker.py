@@ -17,7 +17,7 @@ from pathlib import Path
 from distributed import Nanny
 from distributed.core import ConnectionPool
 
-from daskstack import control, events, interfaces, labels, leases
+from daskstack import control, events, interfaces, labels, leases, startup
 from daskstack.backends.host import SHUTDOWN_SECONDS
 from daskstack.contracts import Event, Heartbeat, HeartbeatReply, NodeConfig, dumps, loads
 from daskstack.errors import DaskStackError
@@ -76,6 +76,7 @@ class Supervisor:
             self._mind_walltime(*self.config.walltime)
         host = self.config.listen or _address_towards(self.config)
         tasks = [asyncio.create_task(self._tend(n)) for n in nannies.create(self.config, host)]
+        startup.settle()
         reporting = asyncio.create_task(self._report())
         for finished in asyncio.as_completed([*tasks, reporting]):
             if reason := await finished:  # A nanny that cannot start raises here.

@@ -3,15 +3,7 @@
 from daskstack.spec.batch import BatchSpec
 from daskstack.spec.clouds import CloudSpec
 from daskstack.spec.models import ImageSpec, Spec
-from daskstack.spec.settings import (
-    TARGETS,
-    Settings,
-    check_name,
-    describe_move,
-    merge,
-    normalise,
-    validate,
-)
+from daskstack.spec.settings import TARGETS, Settings, check_name, merge, normalise, validate
 
 __all__ = [
     "TARGETS",
@@ -21,7 +13,6 @@ __all__ = [
     "Settings",
     "Spec",
     "check_name",
-    "describe_move",
     "merge",
     "normalise",
     "validate",

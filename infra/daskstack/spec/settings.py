@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from daskstack.contracts import Place
 from daskstack.errors import ConfigError
 from daskstack.spec.batch import BatchSpec
 from daskstack.spec.clouds import AwsSpec, GcpSpec
@@ -127,23 +126,6 @@ def validate(settings: Settings) -> Spec:
         return TARGETS[target].model_validate(settings | {"target": target})
     except ValidationError as error:
         raise ConfigError("\n".join(_explain(e, target) for e in error.errors())) from None
-
-
-def describe_move(before: Place, wanted: Place) -> str:
-    """What `wanted` would change that cannot change, or "". A default region stays as it was."""
-    pairs = {
-        "target": (before.target, wanted.target),
-        "region": (before.region, wanted.region or before.region),
-        "gcp_project": (before.project, wanted.project or before.project),
-        "network": (before.network or "its own", wanted.network or "its own"),
-    }
-    for key, (old, new) in pairs.items():
-        if old != new:
-            return (
-                f"{key} cannot change from {old} to {new}. "
-                "Destroy the cluster first, or use another name."
-            )
-    return ""
 
 
 def _explain(error: ErrorDetails, target: str) -> str:

@@ -39,7 +39,7 @@ from daskstack.contracts import (
 )
 from daskstack.errors import ConfigError, DaskStackError, LeakError
 from daskstack.events import describe_duration
-from daskstack.spec import BatchSpec, Spec
+from daskstack.spec import BatchSpec
 
 CANCEL_SECONDS = 120
 OTHER_HOST_SECONDS = 30
@@ -61,8 +61,7 @@ class BatchBackend(LocalBackend):
 
     # Before creating.
 
-    def preflight(self, spec: Spec, live: Identity | None) -> list[str]:
-        assert isinstance(spec, BatchSpec)
+    def preflight(self, spec: BatchSpec, live: Identity | None) -> list[str]:
         script.job_class_of(self.system, spec.target)  # A missing extra is said first.
         checks = [f"this is {self.scope()}"]
         if not spec.scheduler_queue and not live:
