@@ -35,6 +35,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_chosen, items)
 
 
+def only(name):
+    """Runs a test on this one target."""
+    return pytest.mark.parametrize("target", [name], indirect=True)
+
+
 def require(available, what):
     if not available:
         (pytest.fail if IN_CI else pytest.skip)(f"{what} is not available")

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
-from daskstack.contracts import SCHEDULER, Identity, Machine, NodeConfig, dumps, loads
+from daskstack.contracts import SCHEDULER, Identity, Machine, Manifest, NodeConfig, dumps, loads
 
 PREFIX = "daskstack."
 CLUSTER_ID = PREFIX + "cluster-id"
@@ -54,6 +55,12 @@ def identity_in(labels: Mapping[str, str]) -> Identity | None:
         return loads(labels[IDENTITY], Identity)
     except (KeyError, msgspec.DecodeError):
         return None
+
+
+def manifest_in(image_config: Mapping[str, Any]) -> Manifest | None:
+    """What an image that we built holds."""
+    text = (image_config.get("Labels") or {}).get(MANIFEST)
+    return loads(text, Manifest) if text else None
 
 
 def machine_from(labels: Mapping[str, str], id: str, state: str, cause: str = "") -> Machine:

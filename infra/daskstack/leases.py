@@ -43,7 +43,8 @@ def elsewhere(folder: Path, name: str) -> list[Path]:
     for lease in folder.glob(f"{name}@*"):
         with suppress(FileNotFoundError):
             fresh = time.time() - lease.stat().st_mtime < STALE_SECONDS
-            found += [lease] * (fresh and host_of(lease) != socket.gethostname())
+            if fresh and host_of(lease) != socket.gethostname():
+                found.append(lease)
     return found
 
 

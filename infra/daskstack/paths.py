@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -35,6 +36,10 @@ def working_directory() -> Path:
 def cluster_folder(cluster_id: str) -> Path:
     """Holds a cluster's logs and client keys, and goes when the cluster is destroyed."""
     return home() / "clusters" / cluster_id
+
+
+def remove_cluster_folder(cluster_id: str) -> None:
+    shutil.rmtree(cluster_folder(cluster_id), ignore_errors=True)
 
 
 def private_folder(path: Path) -> Path:

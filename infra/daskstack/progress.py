@@ -36,8 +36,9 @@ def _plain(title: str) -> Iterator[Detail]:
 
     def show(detail: str) -> None:
         nonlocal last
-        if last != (last := detail):
+        if detail != last:
             say(f"  {detail}")
+        last = detail
 
     yield show
 

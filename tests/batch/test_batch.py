@@ -12,7 +12,7 @@ from daskstack import Cluster
 from daskstack.backends.batch import jobs
 from daskstack.backends.batch.slurm import Slurm
 from daskstack.lifecycle import state
-from tests.conftest import available
+from tests.conftest import available, only
 from tests.contract.test_drain import load
 from tests.harness import until
 from tests.harness.targets import docker
@@ -35,10 +35,6 @@ RENAMED = (
 @pytest.fixture(scope="module", params=["slurm", "pbs", "lsf"])
 def target(request):
     return available(request.param)
-
-
-def only(name):
-    return pytest.mark.parametrize("target", [name], indirect=True)
 
 
 def elsewhere(box, *command, **options):

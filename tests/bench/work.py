@@ -13,7 +13,7 @@ from daskstack.components.certificates import issue
 from tests.bench.measuring import box_on, medians, row, timed
 from tests.harness import until
 
-REPEATS = 9
+REPEATS = 7
 
 
 def beside_stock():

@@ -5,10 +5,7 @@ import json
 import pytest
 
 from tests.clouds.test_both import refusal
-
-
-def only(name):
-    return pytest.mark.parametrize("target", [name], indirect=True)
+from tests.conftest import only
 
 
 @only("aws")

@@ -19,7 +19,7 @@ import yaml
 from docker.errors import APIError
 from docker.types import Ulimit
 
-from daskstack.backends.cloud import PORTS
+from daskstack.backends.cloud import SCHEDULER_PORTS
 from tests.harness import QUIET_DASK
 from tests.harness.targets import base_image
 
@@ -104,7 +104,7 @@ class Machine:
             engine.put_archive(self.host, "/", _archive(self.files | self.written))
             engine.start(self.host)
             self.pid = engine.inspect_container(self.host)["State"]["Pid"]
-            for port in PORTS if self.public_address else ():
+            for port in SCHEDULER_PORTS if self.public_address else ():
                 self._listeners.append(socket.create_server((self.public_address, port)))
                 in_background(self._forward, self._listeners[-1], port)
 

@@ -1,11 +1,15 @@
 """The clouds' rules that need no cloud."""
 
+import io
 import re
 
 import pytest
+import requests
+from google.auth.credentials import AnonymousCredentials
 
-from daskstack import ConfigError, labels
+from daskstack import ConfigError, DaskStackError, labels
 from daskstack.backends.gcp import families, names
+from daskstack.backends.gcp.api import Api
 from daskstack.backends.quota import Ledger, Quota
 from daskstack.contracts import Identity
 
@@ -39,3 +43,26 @@ def test_derived_names_are_legal_and_stay_unique():
     assert all(re.fullmatch(r"[a-z][a-z0-9-]{0,51}", name) for name in derived)
     marks = [value for cluster in clusters for value in names.labels_of(cluster).values()]
     assert all(re.fullmatch(r"[a-z0-9_-]{0,63}", value) for value in marks)
+
+
+def test_the_default_type_has_the_gpus_asked_for():
+    assert families.default_worker("", 0) == "e2-standard-4"
+    assert families.default_worker("nvidia-l4", 0) == "g2-standard-4"
+    assert families.default_worker("nvidia-l4", 2) == families.default_worker("", 2)
+    assert families.default_worker("", 3) == "g2-standard-48"
+    assert families.default_worker("nvidia-tesla-t4", 2) == "n1-standard-8"
+
+
+def test_only_googles_registries_are_shown_its_token():
+    assert all(map(names.is_googles, ["gcr.io", "eu.gcr.io", "us-central1-docker.pkg.dev"]))
+    assert not any(map(names.is_googles, ["notgcr.io", "mypkg.dev", "gcr.io.example"]))
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_proxys_page_is_not_taken_for_googles_answer(status, monkeypatch):
+    page = requests.Response()
+    page.status_code, page.raw = status, io.BytesIO(b"<html>Blocked</html>")
+    monkeypatch.setattr(requests.Session, "request", lambda *args, **kwargs: page)
+    with pytest.raises(DaskStackError, match=str(status)) as caught:
+        Api(AnonymousCredentials(), "p").call("GET", "compute:projects/p")
+    assert type(caught.value) is DaskStackError  # Not one that a sweep passes over.

@@ -1,52 +1,27 @@
-"""What the clouds share: the survey, preflight, and a sweep that goes on until nothing is left."""
+"""What the clouds' backends share: the survey, preflight and images."""
 
 import ipaddress
-import os
-import shutil
-import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
-
-import requests
 
 from daskstack import labels, paths, progress, versions
-from daskstack.backends import backend_for, quota
+from daskstack.backends import quota
+from daskstack.backends.address import public_address
+from daskstack.backends.inventory import Inventory
 from daskstack.backends.protocol import AnySpec, Backend, Resource
-from daskstack.backends.refusals import ForbiddenError, InUseError, NotFoundError
+from daskstack.backends.refusals import ForbiddenError
 from daskstack.backends.repository import Repository, split
-from daskstack.contracts import Hardware, Identity, Manifest, Place, Role, Survey, loads
-from daskstack.errors import ConfigError, DaskStackError, LeakError
+from daskstack.contracts import Hardware, Identity, Manifest, Role, Survey
+from daskstack.errors import ConfigError, DaskStackError
 from daskstack.spec import CloudSpec
 from daskstack.spec.values import ME
 
-PORTS = (8786, 8787)
-ADDRESS_URL = "https://checkip.amazonaws.com"
-ADDRESS_VARIABLE = "DASKSTACK_ADDRESS_URL"
-SWEEP_SECONDS = 600
-REPEAT_SECONDS = 60  # A deletion that was accepted can still fail.
+SCHEDULER_PORTS = (8786, 8787)
+NETWORK_RANGE = "10.86.0.0/16"
 IMAGES_KEPT = 100
-SLACK_SECONDS = 60  # The cloud acts this long after the deadline, so that nodes can say why first.
-
-
-class Tier(StrEnum):
-    """A cluster's resources, in the order in which they can be deleted."""
-
-    MACHINES = "machines"
-    SERVICES = "services"
-    NETWORK = "network"
-
-
-@dataclass(frozen=True)
-class Kind:
-    """One kind of resource. `find` takes a cluster's id, or None for every cluster."""
-
-    name: str
-    tier: Tier
-    find: Callable[[str | None], Iterable[tuple[str, Identity | None]]]
-    delete: Callable[[str], object]
+CUTOFF_DELAY_SECONDS = 60  # From the deadline until the cloud acts, so that nodes say why first.
 
 
 @dataclass(frozen=True)
@@ -98,19 +73,15 @@ class CloudBackend(Backend):
     @abstractmethod
     def _admitted(self, identity: Identity) -> list[str]: ...
 
+    @property
     @abstractmethod
-    def _kinds(self) -> list[Kind]:
-        """In the order in which they are deleted."""
-
-    @abstractmethod
-    def _blockers(self, identity: Identity) -> list[str]:
-        """What others have put into the cluster's network."""
+    def inventory(self) -> Inventory: ...
 
     # Before creating.
 
     def complete(self, spec: AnySpec) -> AnySpec:
         assert isinstance(spec, CloudSpec)
-        fewest = min(self._types(spec, "worker"), key=lambda kind: kind.gpus)
+        fewest = min(self._types(spec, "worker"), key=lambda vm: vm.gpus)
         if spec.worker_gpu > fewest.gpus:
             raise ConfigError(
                 f"worker_gpu is {spec.worker_gpu}, but {fewest.name} has {fewest.gpus}. "
@@ -124,7 +95,7 @@ class CloudBackend(Backend):
     def survey(self, spec: CloudSpec, before: Survey | None = None) -> Survey:
         workers, schedulers = self._types(spec, "worker"), self._types(spec, "scheduler")
         architecture = workers[0].architecture
-        if odd := [kind for kind in workers + schedulers if kind.architecture != architecture]:
+        if odd := [vm for vm in workers + schedulers if vm.architecture != architecture]:
             raise ConfigError(
                 f"{workers[0].name} is {architecture} but {odd[0].name} is {odd[0].architecture}, "
                 "and all nodes run one image. Choose types of one architecture."
@@ -140,14 +111,16 @@ class CloudBackend(Backend):
         images = dict(before.machine_images) if before else {}
 
         def hardware(types: list[MachineType], zones: list[str], gpus: int) -> Hardware:
-            if (flavour := f"{architecture}{'-gpu' * bool(gpus)}") not in images:
+            flavour = f"{architecture}-gpu" if gpus else architecture
+            if flavour not in images:
                 images[flavour] = self._machine_image(architecture, bool(gpus))
-            names = [kind.name for kind in types if kind.zones.intersection(zones)]
+            names = [vm.name for vm in types if vm.zones.intersection(zones)]
             return Hardware(types=names, machine_image=images[flavour], zones=zones, gpus=gpus)
 
         subnets = dict(network.subnets if network else before.subnets if before else {})
         for needed in [zone, *zones]:  # One that is no longer needed may still hold machines.
-            subnets.setdefault(needed, f"10.86.{16 * len(subnets)}.0/20")
+            if needed not in subnets:
+                subnets[needed] = _subnet_range(len(subnets))
         sources = spec.allow_ingress_from or (network.ranges if network and spec.private else [ME])
         return Survey(
             place=self.place,
@@ -194,16 +167,16 @@ class CloudBackend(Backend):
         self, types: list[MachineType], spec: CloudSpec, network: Network | None
     ) -> list[str]:
         """Those that offer the most of these types come first."""
-        offering = sorted({zone for kind in types for zone in kind.zones})
+        offering = sorted({zone for vm in types for zone in vm.zones})
         allowed = [spec.zone] if spec.zone else offering
         usable = [z for z in offering if z in allowed and (not network or z in network.subnets)]
         if not usable:
             where = spec.zone or f"the subnets of {spec.network}"
             raise ConfigError(
-                f"{' or '.join(kind.name for kind in types)} is not offered in {where}, but in: "
+                f"{' or '.join(vm.name for vm in types)} is not offered in {where}, but in: "
                 f"{', '.join(offering)}. Change zone, subnets or the type."
             )
-        return sorted(usable, key=lambda zone: -sum(zone in kind.zones for kind in types))
+        return sorted(usable, key=lambda zone: -sum(zone in vm.zones for vm in types))
 
     # Images.
 
@@ -217,7 +190,7 @@ class CloudBackend(Backend):
         with repository.explained("read"):
             if found := repository.manifest(alias):
                 return f"{name}:{alias}@{found[0]}"
-        raise ConfigError(f"image: the registry has no {image}. Check the name.")
+        raise _no_such_image(image)
 
     def inspect(self, image: str | None, architecture: str) -> tuple[str, Manifest]:
         assert image
@@ -226,15 +199,15 @@ class CloudBackend(Backend):
         with repository.explained("read"):
             found = repository.image(alias, architecture)
         if not found:
-            raise ConfigError(f"image: the registry has no {image}. Check the name.")
+            raise _no_such_image(image)
         config = found[2]
         if config["architecture"] != architecture:
             raise ConfigError(
                 f"image: {image} is for {config['architecture']}, but the machines are "
                 f"{architecture}. Build it with --arch {architecture}, or choose other types."
             )
-        if labelled := (config["config"].get("Labels") or {}).get(labels.MANIFEST):
-            return image, loads(labelled, Manifest)
+        if manifest := labels.manifest_in(config["config"]):
+            return image, manifest
         # We cannot run it to ask. A node that has other versions refuses to start, and names them.
         assumed = versions.strict(versions.installed())
         return image, Manifest(versions=assumed, architecture=architecture)
@@ -256,64 +229,21 @@ class CloudBackend(Backend):
         return ""
 
     def resources(self, cluster_id: str | None = None) -> list[Resource]:
-        return [resource for _, resource in self._find(cluster_id, set(Tier))]
+        return [resource for _, resource in self.inventory.find(cluster_id)]
 
-    def sweep(self, identity: Identity, tiers: Collection[Tier] = tuple(Tier)) -> None:
-        began, asked = time.monotonic(), dict[Resource, float]()
-        while left := list(self._find(identity.cluster_id, tiers)):
-            waited = time.monotonic() - began
-            # Machines first: the deadline and the firewall must outlive them.
-            due = [pair for pair in left if pair[0].tier == Tier.MACHINES] or left
-            refusals: dict[Resource, DaskStackError] = {}
-            for kind, resource in due:
-                try:
-                    if resource not in asked or waited > asked[resource] + REPEAT_SECONDS:
-                        with suppress(DaskStackError if resource in asked else NotFoundError):
-                            kind.delete(resource.id)
-                        asked[resource] = waited
-                except (InUseError, ForbiddenError) as error:
-                    refusals[resource] = error
-            stuck = len(refusals) == len(due)
-            if stuck and due is left and (blockers := self._blockers(identity)):
-                raise LeakError(
-                    f"The machines of {identity.name} are gone, but its network is held by "
-                    f"{', '.join(blockers)}, which is not ours. Remove that, and destroy again."
-                )
-            forbidden = stuck and any(isinstance(e, ForbiddenError) for e in refusals.values())
-            if forbidden or waited > SWEEP_SECONDS:
-                raise LeakError(
-                    f"Cluster {identity.name} still has: {', '.join(str(r) for _, r in left)}. "
-                    f"{next(iter(refusals.values()), '')} Destroy it again, or remove these."
-                )
-            time.sleep(min(waited / 4, 5))
-        if set(tiers) == set(Tier):
-            shutil.rmtree(paths.cluster_folder(identity.cluster_id), ignore_errors=True)
-
-    def _find(
-        self, cluster_id: str | None, tiers: Collection[Tier]
-    ) -> Iterator[tuple[Kind, Resource]]:
-        for kind in self._kinds():
-            for id, identity in kind.find(cluster_id) if kind.tier in tiers else ():
-                here = identity and identity.region == self.place.region
-                if identity and here and cluster_id in (None, identity.cluster_id):
-                    running = kind.tier == Tier.MACHINES
-                    yield kind, Resource(identity=identity, kind=kind.name, id=id, running=running)
+    def sweep(self, identity: Identity) -> None:
+        self.inventory.clear(identity)
+        paths.remove_cluster_folder(identity.cluster_id)
 
 
-def cloud_backend_for(place: Place) -> CloudBackend:
-    backend = backend_for(place)
-    assert isinstance(backend, CloudBackend)
-    return backend
+def smallest_with(gpus: int, types: Mapping[int, str]) -> str:
+    """Of machine types by their GPUs, the first that has enough, or else the largest."""
+    return types[min((count for count in types if count >= gpus), default=max(types))]
 
 
-def public_address() -> ipaddress.IPv4Address:
-    url = os.environ.get(ADDRESS_VARIABLE) or ADDRESS_URL
-    try:
-        reply = requests.get(url, timeout=10)
-        reply.raise_for_status()
-        return ipaddress.IPv4Address(reply.text[:100].strip())
-    except (requests.RequestException, ValueError) as error:
-        raise DaskStackError(
-            f"Cannot learn your public IPv4 address from {url} ({type(error).__name__}). "
-            f"Give it in allow_ingress_from, or name another service in {ADDRESS_VARIABLE}."
-        ) from None
+def _subnet_range(index: int) -> str:
+    return str(list(ipaddress.ip_network(NETWORK_RANGE).subnets(new_prefix=20))[index])
+
+
+def _no_such_image(image: str) -> ConfigError:
+    return ConfigError(f"image: the registry has no {image}. Check the name.")

@@ -115,11 +115,8 @@ class DockerBackend(KeptBackend):
         return SCHEDULER, "0.0.0.0" if role == "scheduler" else None
 
     def _start(self, config: NodeConfig, runtime: Runtime) -> str:
-        identity, sizing, network = (
-            config.identity,
-            config.template.sizing,
-            _prefix(config.identity),
-        )
+        identity, sizing = config.identity, config.template.sizing
+        network = _prefix(identity)
         scheduler = runtime.endpoint
         ports = [scheduler.port, scheduler.http_port] if config.machine == SCHEDULER else []
         assert runtime.image
@@ -134,7 +131,7 @@ class DockerBackend(KeptBackend):
                 mem_limit=sizing.memory,
                 memswap_limit=sizing.memory,
                 device_requests=gpus,
-                init=labels.MANIFEST not in (image["Config"].get("Labels") or {}),
+                init=not labels.manifest_in(image["Config"]),  # Ours bring their own.
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges"],
                 log_config=LogConfig(type="json-file"),  # Some drivers cannot be read back.
@@ -197,7 +194,7 @@ def _machine(container: dict[str, Any]) -> Machine:
     marks, id = container["Labels"], container["Id"][:12]
     if container["State"] in LIVE_STATES:
         return labels.machine_from(marks, id, "running")
-    if container["State"] == "created":
+    if container["State"] == "created":  # Mid-launch. The keeper never lists one that will start.
         return labels.machine_from(marks, id, "starting", "its launch was interrupted")
     return labels.machine_from(marks, id, "exited", _cause_of_exit(id))
 

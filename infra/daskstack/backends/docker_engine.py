@@ -105,8 +105,8 @@ def pin(reference: str) -> str:
 def manifest_of(reference: str) -> Manifest:
     """Our images say what they hold in a label. Any other is asked."""
     image = fetch(reference)
-    if labelled := (image["Config"].get("Labels") or {}).get(labels.MANIFEST):
-        return loads(labelled, Manifest)
+    if manifest := labels.manifest_in(image["Config"]):
+        return manifest
     with engine(f"run the image {reference}") as api:
         command = [*NODE_COMMAND, "--describe"]
         container = api.create_container(image["Id"], command, network_disabled=True)["Id"]

@@ -30,7 +30,6 @@ class Host(Protocol):
 
 def read_metadata(method: str, address: str, headers: dict[str, str]) -> str:
     unproxied = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with unproxied.open(
-        urllib.request.Request(address, None, headers, method=method), timeout=2
-    ) as reply:
+    request = urllib.request.Request(address, headers=headers, method=method)
+    with unproxied.open(request, timeout=2) as reply:
         return str(reply.read().decode())

@@ -32,25 +32,28 @@ class Keeper:
     def run(self) -> None:
         # Workers boot while the scheduler does. A restarted keeper waits for orders instead.
         if self.backend.log_names(self.identity) == [KEEPER, SCHEDULER]:
-            self.launch(self.policy.minimum)
+            self._launch(self.policy.minimum)
         complaint = ""
-        while not (reason := self.reason_to_give_up()):
+        while not (reason := self._reason_to_give_up()):
             if not leases.renew(self.config.lease):  # From another host, which does the rest.
                 return
             began = time.monotonic()
             try:
-                if reason := self.step():
+                if reason := self._step():
                     break
             except DaskStackError as error:
-                if complaint != (complaint := str(error)):
-                    events.record("keeper", KEEPER, complaint)
+                if str(error) != complaint:
+                    events.record("keeper", KEEPER, str(error))
+                complaint = str(error)
+            else:
+                complaint = ""
             time.sleep(POLL_SECONDS)
             # Capped, so that time spent suspended is not held against the scheduler.
             self.silence += min(time.monotonic() - began, 2 * CALL_SECONDS)
         events.record(events.ENDED, KEEPER, reason)
         self.backend.terminate(self.identity, self.backend.machines(self.identity))
 
-    def reason_to_give_up(self) -> str:
+    def _reason_to_give_up(self) -> str:
         if self.policy.deadline and time.time() > self.policy.deadline + SLACK_SECONDS:
             return events.DEADLINE_PASSED
         patience = self.policy.silence_timeout if self.heard else self.policy.start_timeout
@@ -58,21 +61,21 @@ class Keeper:
             return events.describe_silence("the scheduler", patience)
         return ""
 
-    def step(self) -> str:
+    def _step(self) -> str:
         """List, ask, obey. Returns why the cluster is over, if it is."""
         machines = {machine.name: machine for machine in self.backend.machines(self.identity)}
         scheduler = machines.pop(SCHEDULER, None)
         if not scheduler or scheduler.state != "running":
             return f"the scheduler died: {scheduler.cause}" if scheduler else "the scheduler died"
-        workers = [self.with_last_words(machine) for machine in machines.values()]
-        if orders := self.ask(workers):
+        workers = [self._with_last_words(machine) for machine in machines.values()]
+        if orders := self._ask(workers):
             done = [m for m in workers if m.name in orders.release]
             if done:
                 self.backend.terminate(self.identity, done)
-            self.launch(orders.size - (len(workers) - len(done)))
+            self._launch(orders.size - (len(workers) - len(done)))
         return ""
 
-    def ask(self, workers: list[Machine]) -> Orders | None:
+    def _ask(self, workers: list[Machine]) -> Orders | None:
         template, endpoint = self.config.template, self.config.runtime.endpoint
         listing = Listing(generation=labels.generation(template), machines=workers + self.refused)
         try:
@@ -82,14 +85,14 @@ class Keeper:
         self.policy, self.refused, self.heard, self.silence = orders.policy, [], True, 0
         return orders
 
-    def with_last_words(self, machine: Machine) -> Machine:
+    def _with_last_words(self, machine: Machine) -> Machine:
         if machine.state != "exited":
             return machine
         log = self.backend.log(self.identity, machine.name).decode(errors="replace")
         words = [event.message for event in events.read(log) if event.kind == events.EXIT]
         return replace(machine, cause=words[-1]) if words else machine
 
-    def launch(self, count: int) -> None:
+    def _launch(self, count: int) -> None:
         template, runtime = self.config.template, self.config.runtime
         for _ in range(min(count, 8)):  # A few at a time, so that new orders are not kept waiting.
             name = f"worker-{secrets.token_hex(3)}"

@@ -62,7 +62,7 @@ class KeptBackend(Backend):
         folder = paths.private_folder(paths.cluster_folder(identity.cluster_id))
         identity = replace(identity, folder=str(folder))
         log_path(identity, KEEPER).parent.mkdir()
-        _lease(identity).touch()
+        _creation_lock(identity).touch()
         return identity
 
     def launch(
@@ -101,9 +101,8 @@ class KeptBackend(Backend):
         with _between_creations(identity):
             processes.kill(lambda marks: _is_keeper(identity, marks))
 
-    def log_names(self, identity: Identity) -> list[str]:
-        saved = {path.stem for path in Path(identity.folder).glob("logs/*.log")}
-        return sorted(saved | {machine.name for machine in self.machines(identity)})
+    def _logged(self, identity: Identity) -> list[str]:
+        return [path.stem for path in Path(identity.folder).glob("logs/*.log")]
 
     def log(self, identity: Identity, name: str, offset: int = 0) -> bytes:
         try:
@@ -135,7 +134,7 @@ class KeptBackend(Backend):
 
     def sweep(self, identity: Identity) -> None:
         with _between_creations(identity):
-            _lease(identity).unlink(missing_ok=True)
+            _creation_lock(identity).unlink(missing_ok=True)
             processes.kill(lambda marks: _is_keeper(identity, marks))
         self._remove_all(identity)
         if left := self.resources(identity.cluster_id):
@@ -179,7 +178,7 @@ def free_endpoint(host: str = LOOPBACK) -> Endpoint:
 def creating(identity: Identity) -> Iterator[None]:
     """Hold off a sweep, or fail after one: a killed engine's provider can outlive a destroy."""
     with _between_creations(identity):
-        if not _lease(identity).exists():
+        if not _creation_lock(identity).exists():
             raise DaskStackError(
                 f"Cluster {identity.name} has been destroyed, or {identity.folder} was deleted. "
                 "Destroy it and start again."
@@ -191,11 +190,13 @@ def creating(identity: Identity) -> Iterator[None]:
 def _between_creations(identity: Identity) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(FileNotFoundError):
-            stack.enter_context(paths.locked(_lease(identity), timeout=10))  # Then it is frozen.
+            # A holder that takes longer is frozen, so we go on without the lock.
+            stack.enter_context(paths.locked(_creation_lock(identity), timeout=10))
         yield
 
 
-def _lease(identity: Identity) -> Path:
+def _creation_lock(identity: Identity) -> Path:
+    """Nothing of the cluster can be created once this file is gone."""
     return Path(identity.folder, "lease")
 
 

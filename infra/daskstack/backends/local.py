@@ -97,12 +97,11 @@ class LocalBackend(KeptBackend):
 
 def _remove_scratch(identity: Identity, log: Path) -> None:
     """A machine that is killed cannot clean up, but it has logged where its scratch is."""
+    prefix = labels.scratch_prefix(identity)
     with suppress(FileNotFoundError), log.open(errors="replace") as file:
         for event in events.read(file.read(65536)):
             folder = Path(event.message)
-            if event.kind == events.SCRATCH and folder.name.startswith(
-                labels.scratch_prefix(identity)
-            ):
+            if event.kind == events.SCRATCH and folder.name.startswith(prefix):
                 shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
@@ -26,11 +25,6 @@ _NOT_INHERITED = (
     "DASK_SCHEDULER_ADDRESS",
     "DASK_DISTRIBUTED__COMM__TLS__",
 )
-
-
-class Labelled(NamedTuple):
-    process: psutil.Process
-    labels: dict[str, str]
 
 
 def inherited() -> dict[str, str]:
@@ -71,7 +65,7 @@ def spawn(
         ) from None
 
 
-def labelled(leaders_only: bool = False) -> Iterator[Labelled]:
+def labelled(leaders_only: bool = False) -> Iterator[tuple[psutil.Process, dict[str, str]]]:
     """This user's live processes that carry our labels."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError, ValueError, KeyError):
@@ -82,7 +76,7 @@ def labelled(leaders_only: bool = False) -> Iterator[Labelled]:
                 continue
             environment = process.environ()
             if not leaders_only or labels.LEADER_VARIABLE in environment:
-                yield Labelled(process, json.loads(environment[labels.LABELS_VARIABLE]))
+                yield process, json.loads(environment[labels.LABELS_VARIABLE])
 
 
 def kill(chosen: Callable[[dict[str, str]], bool]) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from daskstack.contracts import Identity, Machine, Manifest, Message, Place, Policy, timestamp
@@ -50,7 +50,8 @@ class Backend(ABC):
     def machines(self, identity: Identity) -> list[Machine]: ...
 
     @abstractmethod
-    def log_names(self, identity: Identity) -> list[str]: ...
+    def _logged(self, identity: Identity) -> Iterable[str]:
+        """The names that have a log, whether their machines live or not."""
 
     @abstractmethod
     def log(self, identity: Identity, name: str, offset: int = 0) -> bytes:
@@ -67,6 +68,9 @@ class Backend(ABC):
     @abstractmethod
     def sweep(self, identity: Identity) -> None:
         """Delete all that carries the cluster's id, or raise LeakError naming what is left."""
+
+    def log_names(self, identity: Identity) -> list[str]:
+        return sorted({*self._logged(identity), *(m.name for m in self.machines(identity))})
 
     # What follows suits most targets as it is.
 

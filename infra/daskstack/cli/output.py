@@ -26,17 +26,9 @@ def clusters(rows: list[dict[str, Any]]) -> str:
 
 def status(result: dict[str, Any]) -> str:
     parts = [clusters([result])]
-    if result["machines"]:
-        parts.append(
-            table(
-                result["machines"],
-                "name",
-                "role",
-                "id",
-                "state",
-                *["reason"] * any(m["reason"] for m in result["machines"]),
-            )
-        )
+    if machines := result["machines"]:
+        explained = ["reason"] if any(machine["reason"] for machine in machines) else []
+        parts.append(table(machines, "name", "role", "id", "state", *explained))
     if events := result["events"]:
         parts.append(table(events[-EVENTS_SHOWN:], "time", "machine", "kind", "message"))
     if len(events) > EVENTS_SHOWN:
@@ -47,9 +39,8 @@ def status(result: dict[str, Any]) -> str:
 def preview(result: dict[str, Any]) -> str:
     nodes, hours = result["nodes"], result["machine_hours"]
     least, most = nodes["n_workers"]
-    worker = nodes["worker"] | {
-        "memory": (size := nodes["worker"]["memory"]) and f"{size / 1e9:.3g}GB"
-    }
+    memory = nodes["worker"]["memory"]
+    worker = nodes["worker"] | {"memory": memory and f"{memory / 1e9:.3g}GB"}
     shape = ", ".join(f"{key} {value}" for key, value in worker.items() if value)
     sections = {
         "Checks": result["checks"],

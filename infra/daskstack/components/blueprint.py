@@ -26,6 +26,9 @@ class Blueprint:
     def settings(self, without: Collection[str] = ()) -> Output[spec.Settings]:
         return resolved(self.given, without)
 
+    def only(self, *keys: str) -> Output[spec.Settings]:
+        return self.settings(without=self.given.keys() - set(keys))
+
     def template(self, role: Role, checked: Output[spec.Spec]) -> Output[str]:
         both = Output.all(checked, self.credentials)
         return both.apply(lambda x: dumps(x[0].template(role, getattr(x[1], role))))

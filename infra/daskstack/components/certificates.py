@@ -40,7 +40,9 @@ def issue(cluster_id: str) -> Credentials:
 
     def keys(role: str, serves: bool) -> Keys:
         key = ec.generate_private_key(ec.SECP256R1())
-        purposes = [ExtendedKeyUsageOID.CLIENT_AUTH] + [ExtendedKeyUsageOID.SERVER_AUTH] * serves
+        purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        if serves:
+            purposes.append(ExtendedKeyUsageOID.SERVER_AUTH)
         names = x509.SubjectAlternativeName([x509.DNSName(role)])
         pem = key.private_bytes(
             serialization.Encoding.PEM,

@@ -9,10 +9,16 @@ from msgspec.structs import replace
 from pulumi import Input, Output, ProviderResource, Resource, ResourceOptions
 
 from daskstack import labels, spec, versions
-from daskstack.backends.cloud import PORTS, SLACK_SECONDS, Tier
-from daskstack.components import cloud_providers as providers
+from daskstack.backends.cloud import CUTOFF_DELAY_SECONDS, SCHEDULER_PORTS
+from daskstack.backends.inventory import Tier
 from daskstack.components.blueprint import BUCKETS, Blueprint
-from daskstack.components.resources import Record
+from daskstack.components.cloud_resources import (
+    Launch,
+    Scheduler,
+    SurveyRecord,
+    Sweeper,
+    WorkerPool,
+)
 from daskstack.contracts import (
     LOOPBACK,
     ROLES,
@@ -43,34 +49,6 @@ _SURVEYED = {
 }
 
 
-class SurveyRecord(Record, module="daskstack", name="Survey"):
-    provider_class = providers.SurveyProvider
-    made = ("survey",)
-    survey: Output[str]
-
-
-class Launch(Record, module="daskstack", name="Launch"):
-    provider_class = providers.LaunchProvider
-    made = ("manifest",)
-    manifest: Output[str]
-    policy: Output[str]
-    user_data: Output[str]
-
-
-class Sweeper(Record, module="daskstack", name="Sweeper"):
-    provider_class = providers.SweeperProvider
-
-
-class Scheduler(Record, module="daskstack", name="Scheduler"):
-    provider_class = providers.SchedulerProvider
-    runtime: Output[str]
-
-
-class WorkerPool(Record, module="daskstack", name="WorkerPool"):
-    provider_class = providers.WorkerPoolProvider
-    runtime: Output[str]
-
-
 @dataclass(frozen=True)
 class Facts:
     identity: Identity
@@ -84,61 +62,76 @@ class Facts:
     def hardware(self, role: Role) -> Hardware:
         return self.survey.worker if role == "worker" else self.survey.scheduler
 
-    def cutoff(self) -> float | None:
-        """When the cloud itself deletes the machines."""
+    def deadline(self) -> float | None:
         deadline = self.spec.policy(self.identity.created).deadline
         if deadline and deadline < time.time():
             raise ConfigError(
                 f"The deadline of {self.identity.name} is in the past: {timestamp(deadline)}. "
                 "Raise cluster_timeout, or destroy the cluster if it has ended."
             )
-        return deadline and deadline + SLACK_SECONDS
+        return deadline
+
+    def cutoff(self) -> float | None:
+        """When the cloud itself deletes the machines."""
+        deadline = self.deadline()
+        return deadline and deadline + CUTOFF_DELAY_SECONDS
 
 
 class Cloud:
-    """`boot` renders a role's user data, given a word that changes when its config does."""
+    """What a cloud's resources are declared with: the facts, options, and the shared records.
+
+    `boot` renders a role's user data, given a word that changes when its config does.
+    """
 
     def __init__(
         self,
-        plan: Blueprint,
+        blueprint: Blueprint,
         boot: Callable[[Facts, Role, str], str],
         provider: Callable[..., ProviderResource],
     ) -> None:
-        self.plan, self.name, self._boot = plan, plan.name, boot
-        self.own_network, self.own_roles = (k not in plan.given for k in ("network", "identity"))
-        settings = plan.settings(without=plan.given.keys() - _SURVEYED).apply(dumps)
-        record = SurveyRecord(self.name, self.ours(), identity=plan.identity, settings=settings)
+        self.blueprint, self.name, self._boot = blueprint, blueprint.name, boot
+        self.creates_network = "network" not in blueprint.given
+        self.creates_roles = "identity" not in blueprint.given
+        settings = blueprint.only(*_SURVEYED).apply(dumps)
+        record = SurveyRecord(
+            self.name, self.record_options(), identity=blueprint.identity, settings=settings
+        )
         self.survey = record.survey.apply(lambda text: loads(text, Survey))
         region, account = self.survey.place.region, self.survey.account
-        self.provider = provider(self.name, region, account, self.ours())
-        checked = plan.settings(without=BUCKETS).apply(spec.validate)
-        self._facts = Output.all(plan.identity, checked, self.survey).apply(
+        self.provider = provider(self.name, region, account, self.record_options())
+        checked = blueprint.settings(without=BUCKETS).apply(spec.validate)
+        self._facts = Output.all(blueprint.identity, checked, self.survey).apply(
             lambda x: Facts(loads(x[0], Identity), x[1].with_gpus(x[2].worker.gpus), x[2])
         )
-        self._templates = {role: plan.template(role, self(lambda f: f.spec)) for role in ROLES}
+        self._templates = {role: blueprint.template(role, self(lambda f: f.spec)) for role in ROLES}
         self.launch = Launch(
             self.name,
-            self.ours(),
-            identity=plan.identity,
+            self.record_options(),
+            identity=blueprint.identity,
             template=self._templates["scheduler"],
-            policy=plan.policy,
+            policy=blueprint.policy,
             architecture=self.survey.apply(lambda survey: survey.architecture),
             user_data=self.user_data("scheduler", generation(self._templates["scheduler"])),
         )
 
     def __call__(self, derive: Callable[[Facts], T]) -> Output[T]:
+        """An output that is derived from the facts, once they are known."""
         return self._facts.apply(derive)
 
     def using(self, value: Input[Any], derive: Callable[[Facts, Any], T]) -> Output[T]:
+        """An output that is derived from the facts and from another output."""
         return Output.all(self._facts, value).apply(lambda both: derive(*both))
 
     def buckets(self) -> Output[dict[str, bool]]:
         """Each bucket, and whether nodes may write to it."""
-        others = self.plan.given.keys() - {"target", *BUCKETS}
-        return self.plan.settings(others).apply(spec.validate).apply(_bucket_rights)
+        return self.blueprint.only("target", *BUCKETS).apply(spec.validate).apply(_bucket_rights)
 
     def options(self, *after: Resource, **more: Any) -> ResourceOptions:
-        return self.ours(*after).merge(ResourceOptions(provider=self.provider, **more))
+        """For one of the cloud's own resources."""
+        return self.record_options(*after).merge(ResourceOptions(provider=self.provider, **more))
+
+    def record_options(self, *after: Resource) -> ResourceOptions:
+        return ResourceOptions(parent=self.blueprint.parent, depends_on=list(after))
 
     def user_data(self, role: Role, generation: Output[str]) -> Output[str]:
         return self.using(generation, lambda facts, word: self._boot(facts, role, word))
@@ -155,7 +148,7 @@ class Cloud:
                 template=loads(template, Template),
                 # A worker may start after the first deadline, if that has been moved.
                 policy=first if role == "scheduler" else replace(first, deadline=None),
-                scheduler=Endpoint(host, *PORTS),
+                scheduler=Endpoint(host, *SCHEDULER_PORTS),
                 listen="0.0.0.0" if role == "scheduler" else None,
                 versions=versions.strict(loads(manifest, Manifest).versions),
                 notice_seconds=NOTICE_SECONDS,
@@ -168,20 +161,23 @@ class Cloud:
         )
 
     def sweeper(self, tier: Tier, *after: Resource, **inputs: Input[str]) -> Resource:
-        name, identity = f"{self.name}-{tier}", self.plan.identity
-        return Sweeper(name, self.ours(*after), identity=identity, tier=str(tier), **inputs)
+        name, identity = f"{self.name}-{tier}", self.blueprint.identity
+        return Sweeper(
+            name, self.record_options(*after), identity=identity, tier=str(tier), **inputs
+        )
 
     def record_scheduler(
         self, host: Output[str], machine: Output[str], *after: Resource
     ) -> Scheduler:
         def runtime(facts: Facts, inputs: list[str]) -> str:
-            endpoint, manifest = Endpoint(inputs[0], *PORTS), loads(inputs[1], Manifest)
-            return dumps(Runtime(endpoint, manifest, facts.spec.image, loads(inputs[2], Policy)))
+            host, manifest, policy = inputs
+            endpoint, image = Endpoint(host, *SCHEDULER_PORTS), facts.spec.image
+            return dumps(Runtime(endpoint, loads(manifest, Manifest), image, loads(policy, Policy)))
 
         return Scheduler(
             self.name,
-            self.ours(*after),
-            identity=self.plan.identity,
+            self.record_options(*after),
+            identity=self.blueprint.identity,
             template=self._templates["scheduler"],
             machine=machine,
             runtime=self.using([host, self.launch.manifest, self.launch.policy], runtime),
@@ -193,16 +189,13 @@ class Cloud:
         """The last resource. Returns the cluster's Runtime."""
         return WorkerPool(
             self.name,
-            self.ours(*after),
-            identity=self.plan.identity,
+            self.record_options(*after),
+            identity=self.blueprint.identity,
             runtime=scheduler.runtime,
             generation=generation,
-            policy=self.plan.policy,
-            keys=self.plan.credentials.apply(lambda all_keys: dumps(all_keys.client)),
+            policy=self.blueprint.policy,
+            keys=self.blueprint.credentials.apply(lambda all_keys: dumps(all_keys.client)),
         ).runtime
-
-    def ours(self, *after: Resource) -> ResourceOptions:
-        return ResourceOptions(parent=self.plan.parent, depends_on=list(after))
 
 
 def generation(secret: Output[str]) -> Output[str]:

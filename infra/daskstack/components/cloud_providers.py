@@ -5,8 +5,9 @@ import json
 from pulumi import dynamic
 
 from daskstack import spec
-from daskstack.backends import backend_of
-from daskstack.backends.cloud import CloudBackend, Tier, cloud_backend_for
+from daskstack.backends import backend_for, backend_of
+from daskstack.backends.cloud import CloudBackend
+from daskstack.backends.inventory import Tier
 from daskstack.components.providers import Props, Provider, await_generation, identity_in
 from daskstack.contracts import (
     Keys,
@@ -42,7 +43,8 @@ class SurveyProvider(Memo):
         checked = spec.validate(json.loads(news["settings"]))
         assert isinstance(checked, spec.CloudSpec)
         before = loads(_olds["survey"], Survey) if _olds else None
-        backend = cloud_backend_for(before.place if before else checked.place)
+        backend = backend_for(before.place if before else checked.place)
+        assert isinstance(backend, CloudBackend)
         return dynamic.CheckResult(news | {"survey": dumps(backend.survey(checked, before))}, [])
 
 
@@ -64,7 +66,7 @@ class SweeperProvider(Memo):
         identity = identity_in(_props)
         backend = backend_of(identity)
         assert isinstance(backend, CloudBackend)
-        backend.sweep(identity, {Tier.MACHINES, Tier(_props["tier"])})
+        backend.inventory.clear(identity, {Tier.MACHINES, Tier(_props["tier"])})
 
 
 class SchedulerProvider(Memo):

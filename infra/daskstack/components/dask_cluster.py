@@ -24,6 +24,7 @@ OUTPUTS = (
     "versions",
     "tls",
 )
+_DIGEST = re.compile(r"(^|@)sha256:[0-9a-f]{64}$")
 # By name, so that a cloud's SDK is imported only when it is used.
 _DECLARE = {
     "local": "daskstack.components.kept:declare",
@@ -55,7 +56,9 @@ class DaskCluster(pulumi.ComponentResource):
             raise ConfigError("target is an Output, but it decides what is declared. Give text.")
         # What is known now is checked now, so that bad input creates nothing.
         known = {key: value for key, value in given.items() if not _is_deferred(value)}
-        early = spec.validate({"network": "later"} | known if "network" in given else known)
+        # `private` and `subnets` need a network, which may not be known yet.
+        stand_in = {"network": "later"} if "network" in given else {}
+        early = spec.validate(stand_in | known)
         if "image" in known or "image" not in given:
             _require_digest(early, name)
         declare = load(_DECLARE[early.target], early.target)
@@ -74,16 +77,16 @@ class DaskCluster(pulumi.ComponentResource):
         credentials = record.credentials.apply(lambda text: loads(text, Credentials))
         timed = checked(*BUCKETS).apply(lambda value: _require_digest(value, name))
         policy = Output.all(timed, identity).apply(lambda x: x[0].policy(x[1].created))
-        plan = Blueprint(name, self, given, record.identity, credentials, policy.apply(dumps))
-        declared: Output[str] = declare(plan)
+        blueprint = Blueprint(name, self, given, record.identity, credentials, policy.apply(dumps))
+        declared: Output[str] = declare(blueprint)
         resources.Settings(
             name,
             child,
-            identity=plan.identity,
-            policy=plan.policy,
+            identity=blueprint.identity,
+            policy=blueprint.policy,
             runtime=declared,
             keys=credentials.apply(lambda all_keys: dumps(all_keys.client)),
-            settings=Output.secret(plan.settings().apply(dumps)),
+            settings=Output.secret(blueprint.settings().apply(dumps)),
         )
 
         runtime = declared.apply(lambda text: loads(text, Runtime))
@@ -105,9 +108,7 @@ def _is_deferred(value: object) -> bool:
 
 
 def _require_digest(checked: spec.Spec, name: str) -> spec.Spec:
-    if isinstance(checked, spec.ImageSpec) and not re.search(
-        r"(^|@)sha256:[0-9a-f]{64}$", checked.image or ""
-    ):
+    if isinstance(checked, spec.ImageSpec) and not _DIGEST.search(checked.image or ""):
         has = f"{checked.image} is a tag, which can move" if checked.image else "none is set"
         raise ConfigError(
             f"image: target {checked.target} needs a digest, and {has}. "

@@ -9,18 +9,22 @@ from daskstack.components import resources
 from daskstack.components.blueprint import Blueprint
 
 
-def declare(plan: Blueprint, after: Sequence[Resource] = ()) -> Output[str]:
-    checked = plan.settings().apply(spec.validate)
-    shared = {"identity": plan.identity, "policy": plan.policy}
-    options = ResourceOptions(parent=plan.parent, depends_on=list(after))
+def declare(blueprint: Blueprint, after: Sequence[Resource] = ()) -> Output[str]:
+    checked = blueprint.settings().apply(spec.validate)
+    shared = {"identity": blueprint.identity, "policy": blueprint.policy}
+    options = ResourceOptions(parent=blueprint.parent, depends_on=list(after))
     scheduler = resources.Scheduler(
-        plan.name, options, template=plan.template("scheduler", checked), **shared
+        blueprint.name, options, template=blueprint.template("scheduler", checked), **shared
     )
-    worker = plan.template("worker", checked)
-    resources.WorkerPool(plan.name, options, template=worker, runtime=scheduler.runtime, **shared)
+    worker = blueprint.template("worker", checked)
+    resources.WorkerPool(
+        blueprint.name, options, template=worker, runtime=scheduler.runtime, **shared
+    )
     return scheduler.runtime
 
 
-def declare_with_network(plan: Blueprint) -> Output[str]:
-    options = ResourceOptions(parent=plan.parent)
-    return declare(plan, [resources.Network(plan.name, options, identity=plan.identity)])
+def declare_with_network(blueprint: Blueprint) -> Output[str]:
+    options = ResourceOptions(parent=blueprint.parent)
+    return declare(
+        blueprint, [resources.Network(blueprint.name, options, identity=blueprint.identity)]
+    )

@@ -47,13 +47,14 @@ class Provider(dynamic.ResourceProvider):
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         replaces = [key for key in self.replaced_by if _olds.get(key) != _news.get(key)]
-        replaces = replaces or self.outdated(_olds)
+        if not replaces and self.is_outdated(_olds):
+            replaces = [self.replaced_by[-1]]  # Pulumi wants a property to blame.
         changed = any(_olds.get(key) != _news.get(key) for key in self.updated_by)
         changes = bool(replaces) or changed or self.needs_repair(_olds)
         return dynamic.DiffResult(changes, replaces, delete_before_replace=True)
 
-    def outdated(self, olds: Props) -> list[str]:
-        return []
+    def is_outdated(self, olds: Props) -> bool:
+        return False
 
     def needs_repair(self, olds: Props) -> bool:
         return False
@@ -74,12 +75,11 @@ class IdentityProvider(Provider):
             news["place"] = dumps(backend_for(loads(news["place"], Place)).place)
         return dynamic.CheckResult(news, [])
 
-    def outdated(self, olds: Props) -> list[str]:
+    def is_outdated(self, olds: Props) -> bool:
         """A keeper's cluster that has ended is cleared, and a new one takes its place."""
         identity = identity_in(olds)
         backend = backend_of(identity)
-        ended = isinstance(backend, KeptBackend) and not scheduler_runs(backend.machines(identity))
-        return ["name"] * ended
+        return isinstance(backend, KeptBackend) and not scheduler_runs(backend.machines(identity))
 
     def create(self, props: Props) -> dynamic.CreateResult:
         backend = backend_for(loads(props["place"], Place))
@@ -114,23 +114,22 @@ class NetworkProvider(Provider):
 class SchedulerProvider(Provider):
     replaced_by = ("identity", "template")
 
-    def outdated(self, olds: Props) -> list[str]:
-        runtime = loads(olds["runtime"], Runtime)
-        return ["template"] if versions.has_moved_on(runtime) else []
+    def is_outdated(self, olds: Props) -> bool:
+        return versions.has_moved_on(loads(olds["runtime"], Runtime))
 
     def create(self, props: Props) -> dynamic.CreateResult:
         identity, template = identity_in(props), loads(props["template"], Template)
         policy = loads(props["policy"], Policy)
         backend = kept_backend_of(identity)
         image, manifest = backend.inspect(template.image, backend.architecture(None))
+        directory = os.environ.get(paths.CALLER_VARIABLE) or str(paths.working_directory())
         runtime = Runtime(
             endpoint=backend.endpoint(template),
             manifest=manifest,
             image=image,
             policy=policy,
             python=sys.executable,
-            working_directory=os.environ.get(paths.CALLER_VARIABLE)
-            or str(paths.working_directory()),
+            working_directory=directory,
         )
         self.delete("", props)  # An interrupted create may have left machines behind.
         backend.record_deadline(identity, policy.deadline)

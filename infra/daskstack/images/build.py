@@ -33,7 +33,7 @@ def is_built(reference: str) -> bool:
 def resolve(spec: ImageSpec, architecture: str, fresh: bool = False) -> Lock:
     default = ("current", "gpu") if spec.worker_gpu else ("current",)
     needs = recipe.FOLDER / f"{spec.target}.in"
-    sources = [*(spec.requirements or default), *[str(needs)] * needs.exists()]
+    sources = [*(spec.requirements or default), *([str(needs)] if needs.exists() else [])]
     return lock(sources, Platform(architecture), fresh)
 
 

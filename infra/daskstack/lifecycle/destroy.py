@@ -56,7 +56,8 @@ def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
     engine = stack.engine()
     with progress.step(f"Destroying {stack.name}") as show:
         engine.configure(stack.name, {"target": stack.target or "local"}, stack.secrets_provider)
-        run = partial(engine.deploy, "destroy", stack.name, show, *["--remove"] * (not keep_stack))
+        options = [] if keep_stack else ["--remove"]
+        run = partial(engine.deploy, "destroy", stack.name, show, *options)
         try:
             run()
         except EngineError:
@@ -67,7 +68,7 @@ def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
             run("--refresh")  # Some providers fail to delete what is gone.
         if backend:
             _confirm_gone(stack, sweep=False)
-            shutil.rmtree(paths.cluster_folder(stack.identity.cluster_id), ignore_errors=True)
+            paths.remove_cluster_folder(stack.identity.cluster_id)
     if not keep_stack:
         shutil.rmtree(engine.folder, ignore_errors=True)
 

@@ -113,20 +113,19 @@ class Engine:
         with tempfile.TemporaryFile("w+", encoding="utf-8") as stderr:
             with self._started(arguments, subprocess.DEVNULL, stderr) as process:
                 for event in _events(process):
+                    diagnostic = event.get("diagnosticEvent", {})
                     if step := event.get("resourcePreEvent", {}).get("metadata"):
                         verb = _VERBS.get(step["op"].partition("-")[0])
                         if verb and (title := resource_title(step["urn"], name)):
                             show(f"{verb} {title}")
-                    elif (said := event.get("diagnosticEvent", {}).get("message", "")).startswith(
-                        WAITING
-                    ):
-                        show(said.strip())
-                    elif event.get("diagnosticEvent", {}).get("severity") in _COMPLAINTS:
-                        errors.append(event["diagnosticEvent"]["message"].rstrip())
+                    elif diagnostic.get("message", "").startswith(WAITING):
+                        show(diagnostic["message"].strip())
+                    elif diagnostic.get("severity") in _COMPLAINTS:
+                        errors.append(diagnostic["message"].rstrip())
                 process.wait()
             stderr.seek(0)
             said = "\n".join([*errors, stderr.read()]).strip()
-        return (process.returncode and (said or f"the engine died ({process.returncode})")) or ""
+        return (said or f"the engine died ({process.returncode})") if process.returncode else ""
 
     @contextmanager
     def _started(

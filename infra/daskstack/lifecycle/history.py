@@ -56,10 +56,10 @@ def ending(stack: Stack) -> Event:
 
 
 def _guess(stack: Stack) -> str:
-    on_cloud = bool(stack.identity.region)  # There, logs may outlive a sweep, but resources do not.
-    if not (
-        stack.backend.resources(stack.identity.cluster_id) if on_cloud else log(stack, SCHEDULER)
-    ):
+    identity = stack.identity
+    on_cloud = bool(identity.region)  # There, logs may outlive a sweep, but resources do not.
+    trace = stack.backend.resources(identity.cluster_id) if on_cloud else log(stack, SCHEDULER)
+    if not trace:
         return "it was swept, or deleted by hand"
     if on_cloud and time.time() > (stack.policy.deadline or math.inf):
         return f"the scheduler died, or {events.DEADLINE_PASSED}"  # The cloud leaves no word.

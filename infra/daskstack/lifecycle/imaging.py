@@ -7,8 +7,8 @@ from daskstack.backends import Backend
 from daskstack.backends.cloud import CloudBackend
 from daskstack.contracts import REGISTRY_FOR, dumps
 from daskstack.errors import DaskStackError
-from daskstack.lifecycle import ci, state
-from daskstack.lifecycle.store import exclusive, stores
+from daskstack.lifecycle import state
+from daskstack.lifecycle.store import exclusive, for_new_stack
 from daskstack.spec import ImageSpec
 
 PATIENCE_SECONDS = 300
@@ -31,10 +31,7 @@ def _create_registry(backend: CloudBackend) -> str:
     with exclusive(name, PATIENCE_SECONDS), progress.step(f"Creating {name}") as show:
         if not backend.repository():
             if not (stack := state.find(name, secrets=False)):
-                stack = state.Stack(name, stores()[0], {})
-                stack.store.require_passphrase()
-                if stack.store.goes_with_the_job:
-                    raise ci.no_backend("the registry would outlive this job and its state")
+                stack = state.Stack(name, for_new_stack("the registry"), {})
                 stack.engine().run("stack", "init", "--no-select", name)
             engine = stack.engine()
             settings = {REGISTRY_FOR: dumps([place, account]), "target": place.target}

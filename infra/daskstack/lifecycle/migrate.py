@@ -58,8 +58,8 @@ def _document(target: str, section: dict[str, Any]) -> str:
 
 def _keys() -> Iterator[tuple[str, Any]]:
     """Weakest first. Dask's own reader would turn a walltime of `12:00:00` into 43200."""
-    for place in map(Path, dask.config.paths):
-        for path in sorted(place.iterdir()) if place.is_dir() else [place] * place.exists():
+    for place in filter(Path.exists, map(Path, dask.config.paths)):
+        for path in sorted(place.iterdir()) if place.is_dir() else [place]:
             if path == place or path.suffix.lower() in (".json", ".yaml", ".yml"):
                 content = files.read_text(path)
                 if any(package in content for package in _PACKAGES):

@@ -52,7 +52,7 @@ class Plan:
         before = self.live.scheduler_template
         old, new = map(_fields, (before, self.spec.template("scheduler", before.keys)))
         changed = [name for name in new if new[name] != old.get(name)]
-        return changed + ["Dask or Python"] * versions.has_moved_on(self.live.runtime)
+        return [*changed, "Dask or Python"] if versions.has_moved_on(self.live.runtime) else changed
 
 
 def _fields(template: Template) -> dict[str, object]:

@@ -145,7 +145,8 @@ def _peek(file: Path) -> dict[str, Any] | None:
 
 
 def _export(name: str, store: Store, secrets: bool) -> dict[str, Any]:
-    exported = _reader(store).run("stack", "export", "--stack", name, *["--show-secrets"] * secrets)
+    options = ["--show-secrets"] if secrets else []
+    exported = _reader(store).run("stack", "export", "--stack", name, *options)
     return json.loads(exported)["deployment"] or {}
 
 

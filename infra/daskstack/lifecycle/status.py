@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from daskstack import control, events, progress
-from daskstack.contracts import KEEPER, SCHEDULER, Event, Report, timestamp
+from daskstack.contracts import KEEPER, SCHEDULER, Event, Machine, Report, timestamp
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import connection, history, state
 from daskstack.lifecycle.state import Stack
@@ -60,13 +60,7 @@ def status(stack: Stack) -> dict[str, Any]:
             endpoint = stack.runtime.endpoint
             report = control.call(endpoint, stack.keys, "report", None, Report, PROBE_SECONDS)
             result["state"] = "running" if report.started else "starting"
-    seen = report.machines if report else {}
-    states = {
-        m.name: seen.get(m.name, "starting")
-        if report and (m.role, m.state) == ("worker", "running")
-        else m.state
-        for m in machines
-    }
+    states = {machine.name: _state_of(machine, report) for machine in machines}
     # A worker that has not joined can tell nobody but its own log.
     silent = [name for name in states if states[name] == "starting"]
     told = report.events if report else history.events_of(stack, [SCHEDULER])
@@ -87,6 +81,13 @@ def status(stack: Stack) -> dict[str, Any]:
             for m in machines
         ],
     }
+
+
+def _state_of(machine: Machine, report: Report | None) -> str:
+    """Of a worker that runs, the scheduler knows more than the target does."""
+    if report and machine.role == "worker" and machine.state == "running":
+        return report.machines.get(machine.name, "starting")
+    return machine.state
 
 
 def _plain(event: Event) -> dict[str, Any]:

@@ -33,12 +33,6 @@ class Store:
         name = hashlib.sha256((self.users_backend or "").encode()).hexdigest()[:12]
         return paths.private_folder(paths.home()) / "projects" / name
 
-    def require_passphrase(self) -> None:
-        """Pulumi would create the stack first, and miss the passphrase afterwards."""
-        managed = not self.users_backend or self.users_backend.startswith(("http", PULUMI_CLOUD))
-        if not managed and not os.environ.keys() & ci.PASSPHRASES:
-            raise ConfigError(NO_PASSPHRASE)
-
     @property
     def goes_with_the_job(self) -> bool:
         return not self.users_backend and ci.is_running()
@@ -88,6 +82,18 @@ def stores() -> list[Store]:
             backend = f"file://{paths.working_directory() / backend.removeprefix('file://')}"
         return [Store(backend), *([Store(None)] if _own_state().exists() else [])]
     return [Store(None)]
+
+
+def for_new_stack(outlasting: str = "") -> Store:
+    """`outlasting` names what the stack would hold, if that does not go with a CI job's disk."""
+    store = stores()[0]
+    managed = not store.users_backend or store.users_backend.startswith(("http", PULUMI_CLOUD))
+    # Pulumi would create the stack first, and miss the passphrase afterwards.
+    if not managed and not os.environ.keys() & ci.PASSPHRASES:
+        raise ConfigError(NO_PASSPHRASE)
+    if outlasting and store.goes_with_the_job:
+        raise ci.no_backend(f"{outlasting} would outlive this job and its state")
+    return store
 
 
 def has_own_stacks() -> bool:

@@ -9,12 +9,12 @@ from daskstack import paths, progress
 from daskstack.contracts import SCHEDULER, timestamp
 from daskstack.errors import DaskStackError
 from daskstack.events import describe_duration
-from daskstack.lifecycle import ci, connection, history, signals, state
+from daskstack.lifecycle import connection, history, signals, state
 from daskstack.lifecycle.destroy import destroy_held, swept_on_failure
 from daskstack.lifecycle.engine import EngineError
 from daskstack.lifecycle.plan import Plan, make_plan
 from daskstack.lifecycle.state import Stack
-from daskstack.lifecycle.store import exclusive, stores
+from daskstack.lifecycle.store import Store, exclusive, for_new_stack
 from daskstack.spec import CloudSpec, ImageSpec, Settings, merge, validate
 
 
@@ -36,8 +36,7 @@ def up(
     """
     with exclusive(name):
         stack = state.find(name)
-        if not stack:
-            _require_a_place_for_state(given)
+        store = stack.store if stack else _store_for(given)
         plan = make_plan(stack, given, rebuild)
         if plan.live and to_connect:
             progress.say(f"Reusing the live cluster {name}.")
@@ -53,7 +52,7 @@ def up(
                 )
             ready = _update(plan.live, plan.settings, replacing=bool(changed))
         else:
-            ready = _create(name, stack, plan, on_create)
+            ready = _create(stack or Stack(name, store, {}), bool(stack), plan, on_create)
     _announce(ready)
     for note in plan.backend.notes(plan.spec):
         progress.say(note)
@@ -63,10 +62,9 @@ def up(
     return ready
 
 
-def _require_a_place_for_state(given: list[Settings]) -> None:
-    (store := stores()[0]).require_passphrase()
-    if store.goes_with_the_job and isinstance(validate(merge(*given)), CloudSpec):
-        raise ci.no_backend("a cloud's machines would outlive this job and its state")
+def _store_for(given: list[Settings]) -> Store:
+    on_cloud = isinstance(validate(merge(*given)), CloudSpec)
+    return for_new_stack("a cloud's machines" if on_cloud else "")
 
 
 def _describe_cost(plan: Plan) -> str:
@@ -102,14 +100,14 @@ def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
     connection.check_versions(manifest.versions, "the image", refuse=to_connect)
 
 
-def _create(name: str, old: Stack | None, plan: Plan, on_create: Callable[[Stack], None]) -> Stack:
+def _create(stack: Stack, exists: bool, plan: Plan, on_create: Callable[[Stack], None]) -> Stack:
+    name = stack.name
     # A stack that the user made is theirs to keep, with its secrets provider.
-    users_own = bool(old and not old.has("Identity") and old.store.users_backend)
-    stack = old or Stack(name, stores()[0], {})
+    users_own = bool(exists and not stack.has("Identity") and stack.store.users_backend)
     if stack.has("Identity"):
         progress.say(f"Cluster {name} has ended, so a new one takes its place.")
         destroy_held(stack, keep_stack=True)
-    if not old:  # Outside the rollback: if this fails, the name is someone else's by now.
+    if not exists:  # Outside the rollback: if this fails, the name is someone else's by now.
         stack.engine().run("stack", "init", "--no-select", name)
     made = None
     try:

@@ -89,10 +89,13 @@ class Agent:
                     self.host.resize(config.identity, orders.size, release)
                 complaint, worked = "", True
             except DaskStackError as error:
-                if complaint != (complaint := str(error)):
-                    event = Event(time.time(), "keeper", SCHEDULER, complaint)
-                    # At first the pool, or the right to list it, is only not there yet.
-                    self._tell(event) if worked else print(complaint, flush=True)
+                if str(error) == complaint:
+                    continue
+                complaint = str(error)
+                if worked:
+                    self._tell(Event(time.time(), "keeper", SCHEDULER, complaint))
+                else:  # The pool, or the right to list it, is only not there yet.
+                    print(complaint, flush=True)
 
     def _empty_pool(self) -> None:
         identity = self.config.identity

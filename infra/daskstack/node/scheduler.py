@@ -160,9 +160,8 @@ class Controller:
         self.readiness.step(complete and bool(autoscaler.generation), policy.connect_timeout)
         self._warn()
 
-        needed = not self.readiness.ready or bool(
-            self.scheduler.queued or self.scheduler.unrunnable
-        )
+        waiting = self.scheduler.queued or self.scheduler.unrunnable
+        needed = bool(waiting) or not self.readiness.ready
         booting = bool(autoscaler.in_state("starting")) and not autoscaler.failures
         idle = self.idleness.seconds(needed and booting, self.now)
         if policy.idle_timeout and idle > policy.idle_timeout:

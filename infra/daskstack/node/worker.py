@@ -113,10 +113,13 @@ class Supervisor:
         return ""
 
     async def _before_restart(self, status: int, over_memory: bool) -> None:
+        advice = "raise worker_memory"
+        if self.config.identity.region:  # A cloud has no such setting.
+            advice = "choose larger worker_vm_types"
         if over_memory:
-            cause = "out of memory (over its limit; raise worker_memory)"
+            cause = f"out of memory (over its limit; {advice})"
         elif status == -signal.SIGKILL and _kernel_memory_kills() > self._kernel_kills[0]:
-            cause = "out of memory (killed by the kernel; raise worker_memory)"
+            cause = f"out of memory (killed by the kernel; {advice})"
         else:
             cause = events.describe_exit(status)
         self._tell("restart", f"worker restarted: {cause}")

@@ -50,6 +50,10 @@ class Api:
             pages = self._client(service).get_paginator(operation).paginate(**arguments)
             return [item for item in pages.search(path) if item is not None]
 
+    def instances(self, search: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        path = "Reservations[].Instances[]"
+        return self.each("ec2.describe_instances", path, Filters=search, MaxResults=1000)
+
     def _client(self, service: str) -> Any:
         if service not in self._clients:
             self._clients[service] = self._session.client(service, self.region, config=_CONFIG)

@@ -13,9 +13,14 @@ from msgspec.structs import replace
 from daskstack import labels, versions
 from daskstack.backends.aws import names, quotas
 from daskstack.backends.aws.api import Api, filters
-from daskstack.backends.aws.host import instances
-from daskstack.backends.aws.inventory import Inventory
-from daskstack.backends.cloud import SLACK_SECONDS, CloudBackend, Kind, MachineType, Network
+from daskstack.backends.aws.inventory import AwsInventory
+from daskstack.backends.cloud import (
+    CUTOFF_DELAY_SECONDS,
+    CloudBackend,
+    MachineType,
+    Network,
+    smallest_with,
+)
 from daskstack.backends.protocol import Resource
 from daskstack.backends.quota import Ledger
 from daskstack.backends.refusals import NotFoundError
@@ -39,14 +44,20 @@ class AwsBackend(CloudBackend):
         self._logs: dict[str, tuple[bytes, dict[str, str]]] = {}
 
     @cached_property
-    def _caller(self) -> list[str]:
-        return str(self.api.call("sts.get_caller_identity")["Arn"]).split(":")
+    def _caller(self) -> tuple[str, str]:
+        _, partition, _, _, account, *_ = self.api.call("sts.get_caller_identity")["Arn"].split(":")
+        return partition, account
+
+    @cached_property
+    def inventory(self) -> AwsInventory:
+        return AwsInventory(self.api, self.place, self.scope())
 
     def scope(self) -> str:
-        return f"AWS account {self._caller[4]}"
+        _, account = self._caller
+        return f"AWS account {account}"
 
     def account(self) -> str:
-        return f"{self._caller[1]}:{self._caller[4]}"  # With its partition.
+        return ":".join(self._caller)
 
     # Images.
 
@@ -68,7 +79,7 @@ class AwsBackend(CloudBackend):
     def _default_type(self, role: Role, architecture: str, spec: CloudSpec) -> str:
         if role == "scheduler":
             return _SCHEDULERS[architecture]
-        return _WORKERS_BY_GPUS[next((n for n in _WORKERS_BY_GPUS if n >= spec.worker_gpu), 8)]
+        return smallest_with(spec.worker_gpu, _WORKERS_BY_GPUS)
 
     def _machine_type(self, name: str, spec: CloudSpec, role: Role) -> MachineType:
         if name not in self._known_types:
@@ -87,7 +98,7 @@ class AwsBackend(CloudBackend):
                     "Check the spelling, or choose another region."
                 )
             described = self.api.call("ec2.describe_instance_types", InstanceTypes=[name])
-            self._known_types[name] = _machine_type(described["InstanceTypes"][0], zones)
+            self._known_types[name] = _read_machine_type(described["InstanceTypes"][0], zones)
         return self._known_types[name]
 
     def _machine_image(self, architecture: str, gpu: bool) -> str:
@@ -142,30 +153,27 @@ class AwsBackend(CloudBackend):
     # A cluster that exists.
 
     def machines(self, identity: Identity) -> list[Machine]:
-        found = instances(self.api, identity.cluster_id)
+        found = self.api.instances([names.tagged(identity.cluster_id)])
         staying = [i for i in found if i["State"]["Name"] not in ("shutting-down", "terminated")]
         return sorted(map(names.machine, staying), key=lambda machine: machine.name)
 
-    def log_names(self, identity: Identity) -> list[str]:
-        streams, group = [], names.log_group(identity)
+    def _logged(self, identity: Identity) -> list[str]:
         with suppress(NotFoundError):
-            path = "logStreams[].logStreamName"
-            streams = self.api.each("logs.describe_log_streams", path, logGroupName=group)
-        return sorted({*streams, *(machine.name for machine in self.machines(identity))})
+            path, group = "logStreams[].logStreamName", names.log_group(identity)
+            return self.api.each("logs.describe_log_streams", path, logGroupName=group)
+        return []
 
     def log(self, identity: Identity, name: str, offset: int = 0) -> bytes:
-        stream = {"logGroupName": names.log_group(identity), "logStreamName": name}
-        key = f"{identity.cluster_id}/{name}"
+        group, key = names.log_group(identity), f"{identity.cluster_id}/{name}"
+        stream = {"logGroupName": group, "logStreamName": name, "startFromHead": True}
         text, position = self._logs.get(key, (b"", {}))
         now = (time.time() + CLOCK_SLACK_SECONDS) * 1000  # A busy log has no end.
         with suppress(NotFoundError):
             while True:  # A page may be empty. Only a token that repeats means the end.
-                page = self.api.call(
-                    "logs.get_log_events", startFromHead=True, **stream, **position
-                )
+                page = self.api.call("logs.get_log_events", **stream, **position)
                 text += "".join(e["message"].rstrip("\n") + "\n" for e in page["events"]).encode()
-                ended = position == (position := {"nextToken": page["nextForwardToken"]})
-                if ended or any(event["timestamp"] > now for event in page["events"]):
+                previous, position = position, {"nextToken": page["nextForwardToken"]}
+                if position == previous or any(e["timestamp"] > now for e in page["events"]):
                     break
         self._logs[key] = text, position
         return text[offset:]
@@ -176,14 +184,11 @@ class AwsBackend(CloudBackend):
             schedule = self.api.call("scheduler.get_schedule", GroupName=group, Name="workers")
             if schedule["State"] == "ENABLED":
                 when = datetime.fromisoformat(schedule["ScheduleExpression"][len("at(") : -1])
-                return when.replace(tzinfo=UTC).timestamp() - SLACK_SECONDS
+                return when.replace(tzinfo=UTC).timestamp() - CUTOFF_DELAY_SECONDS
         return None
 
     def strangers(self) -> list[tuple[str, float]]:
-        search = filters(**{"tag:createdBy": "dask-cloudprovider"})
-        found = self.api.each(
-            "ec2.describe_instances", "Reservations[].Instances[]", Filters=search
-        )
+        found = self.api.instances(filters(**{"tag:createdBy": "dask-cloudprovider"}))
         left = [i for i in found if i["State"]["Name"] != "terminated"]
         return [(instance["InstanceId"], instance["LaunchTime"].timestamp()) for instance in left]
 
@@ -192,20 +197,13 @@ class AwsBackend(CloudBackend):
         path = "SecurityGroups[].IpPermissions[].IpRanges[].CidrIp"
         return self.api.each("ec2.describe_security_groups", path, Filters=search)
 
-    def _kinds(self) -> list[Kind]:
-        return Inventory(self.api, self.scope()).kinds()
 
-    def _blockers(self, identity: Identity) -> list[str]:
-        return Inventory(self.api, self.scope()).blockers(identity)
-
-
-def _machine_type(described: dict[str, Any], zones: list[str]) -> MachineType:
+def _read_machine_type(described: dict[str, Any], zones: list[str]) -> MachineType:
+    processor = described["ProcessorInfo"]["SupportedArchitectures"][-1]
     gpus = described.get("GpuInfo", {}).get("Gpus", [])
     return MachineType(
         name=described["InstanceType"],
-        architecture=versions.architecture(
-            described["ProcessorInfo"]["SupportedArchitectures"][-1]
-        ),
+        architecture=versions.architecture(processor),
         cpus=described["VCpuInfo"]["DefaultVCpus"],
         gpus=sum(
             gpu["Count"] or gpu.get("LogicalGpuCount", 0)  # A share of a GPU has a Count of 0.

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from typing import Any
 
 from daskstack import labels
 from daskstack.backends.aws import names
@@ -54,7 +53,7 @@ class AwsHost:
             self._last_full = time.time()
         # EC2 may not know yet of an instance that the group has.
         workers = {id: Machine(id, f"worker-{id}", "worker", "running") for id in self._members}
-        machines = map(names.machine, instances(self.api, identity.cluster_id))
+        machines = map(names.machine, self.api.instances([names.tagged(identity.cluster_id)]))
         workers |= {machine.id: machine for machine in machines if machine.role == "worker"}
         return Listing(
             generation=names.read_tags(groups[0]["Tags"]).get(labels.GENERATION, ""),
@@ -103,15 +102,6 @@ class AwsHost:
             if activity["StatusCode"] == "Failed"
             and activity["StartTime"].timestamp() > self._last_full
         ][:1]
-
-
-def instances(api: Api, cluster_id: str | None) -> list[dict[str, Any]]:
-    return api.each(
-        "ec2.describe_instances",
-        "Reservations[].Instances[]",
-        Filters=[names.tagged(cluster_id)],
-        MaxResults=1000,
-    )
 
 
 def _metadata(method: str, path: str, headers: dict[str, str]) -> str:

@@ -7,18 +7,18 @@ from typing import Any
 from daskstack import labels
 from daskstack.backends.aws import names
 from daskstack.backends.aws.api import Api, filters
-from daskstack.backends.aws.host import instances
-from daskstack.backends.cloud import Kind, Tier
+from daskstack.backends.inventory import Inventory, Kind, Tier
 from daskstack.backends.refusals import ForbiddenError, InUseError, NotFoundError
-from daskstack.contracts import ROLES, Identity
+from daskstack.contracts import ROLES, Identity, Place
 
 Tagged = Iterable[tuple[str, dict[str, str]]]
 Finder = Callable[[str | None], Tagged]
 
 
-class Inventory:
-    def __init__(self, api: Api, scope: str) -> None:
-        self.api, self.scope = api, scope
+class AwsInventory(Inventory):
+    def __init__(self, api: Api, place: Place, scope: str) -> None:
+        super().__init__(place, scope)
+        self.api = api
 
     def kinds(self) -> list[Kind]:
         ec2, vpc, delete = self._in_ec2, self._in_vpc, self._deleter
@@ -52,15 +52,15 @@ class Inventory:
 
     def blockers(self, identity: Identity) -> list[str]:
         ours = [id for id, _ in self._in_vpc("security_groups", "GroupId")(identity.cluster_id)]
-        searches = [
-            filters(vpc_id=id) for id, _ in self._in_ec2("vpcs", "VpcId")(identity.cluster_id)
-        ]
+        networks = self._in_ec2("vpcs", "VpcId")(identity.cluster_id)
+        inside = [filters(vpc_id=id) for id, _ in networks]
+        members = [filters(group_id=ours)] if ours else []
+        referrers = [[{"Name": "ip-permission.group-id", "Values": ours}]] if ours else []
         found = []
-        for search in searches or [filters(group_id=ours)] * bool(ours):
+        for search in inside or members:
             interfaces = self._describe("network_interfaces", search)
             found += [f"network interface {each['NetworkInterfaceId']}" for each in interfaces]
-        searches += [[{"Name": "ip-permission.group-id", "Values": ours}]] * bool(ours)
-        for search in searches:
+        for search in inside + referrers:
             found += [
                 f"security group {group['GroupId']} ({group['GroupName']})"
                 for group in self._describe("security_groups", search)
@@ -112,7 +112,7 @@ class Inventory:
             yield group["AutoScalingGroupName"], names.read_tags(group["Tags"])
 
     def _instances(self, cluster_id: str | None) -> Tagged:
-        for instance in instances(self.api, cluster_id):
+        for instance in self.api.instances([names.tagged(cluster_id)]):
             if instance["State"]["Name"] != "terminated":
                 yield instance["InstanceId"], names.read_tags(instance["Tags"])
 
@@ -157,13 +157,16 @@ class Inventory:
         title = kind.title().replace("_", "")
 
         def find(cluster_id: str | None) -> Tagged:
+            listed, key = [], f"{title}Name"
             # Whoever starts clusters through `identity` has no rights in IAM, and made nothing.
             with suppress(ForbiddenError):
                 listed = self.api.each(f"iam.list_{kind}s", f"{title}s", PathPrefix=names.IAM_PATH)
-                for item in _named(listed, key := f"{title}Name", cluster_id):
-                    with suppress(NotFoundError):
-                        found = self.api.call(f"iam.get_{kind}", **{key: item[key]})[title]
-                        yield item[key], names.read_tags(found.get("Tags"))
+            # Some may list others' roles but not read them, which must not end a wider search.
+            passed_over = [NotFoundError] if cluster_id else [NotFoundError, ForbiddenError]
+            for item in _named(listed, key, cluster_id):
+                with suppress(*passed_over):
+                    found = self.api.call(f"iam.get_{kind}", **{key: item[key]})[title]
+                    yield item[key], names.read_tags(found.get("Tags"))
 
         return find
 

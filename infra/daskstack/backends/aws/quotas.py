@@ -22,13 +22,16 @@ _CODES = {
 def code(instance_type: str, spot: bool) -> str:
     family = re.split(r"[^a-z]", instance_type)[0]
     disputed = spot and re.match(r"p[5-9]", instance_type)  # Sources differ on its quota.
-    return _CODES[family][spot] if family in _CODES and not disputed else instance_type
+    if family not in _CODES or disputed:
+        return instance_type
+    for_on_demand, for_spot = _CODES[family]
+    return for_spot if spot else for_on_demand
 
 
 def look_up(api: Api, codes: set[str], cluster_id: str | None) -> dict[str, Quota]:
     used: Counter[str] = Counter()
     live = filters(instance_state_name=names.LIVE_STATES)
-    for instance in api.each("ec2.describe_instances", "Reservations[].Instances[]", Filters=live):
+    for instance in api.instances(live):
         if names.read_tags(instance.get("Tags")).get(labels.CLUSTER_ID, "") != cluster_id:
             cpu, spot = instance.get("CpuOptions", {}), instance.get("InstanceLifecycle") == "spot"
             cpus = cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 1)

@@ -38,11 +38,11 @@ from daskstack.contracts import (
     dumps,
 )
 from daskstack.errors import ConfigError, DaskStackError, LeakError
-from daskstack.events import describe_duration
 from daskstack.spec import BatchSpec
 
 CANCEL_SECONDS = 120
 OTHER_HOST_SECONDS = 30
+REMINDER_SECONDS = 300  # An engine that stays silent is taken for stuck.
 
 _SYSTEMS: dict[str, type[System]] = {"slurm": Slurm, "pbs": Pbs, "lsf": Lsf}
 
@@ -62,16 +62,15 @@ class BatchBackend(LocalBackend):
     # Before creating.
 
     def preflight(self, spec: BatchSpec, live: Identity | None) -> list[str]:
-        script.job_class_of(self.system, spec.target)  # A missing extra is said first.
+        script.load_job_class(self.system.job_class, spec.target)  # A missing extra is said first.
         checks = [f"this is {self.scope()}"]
         if not spec.scheduler_queue and not live:
             address = interfaces.address_of(spec.hardware("scheduler")["interface"])
             checks.append(f"the scheduler will listen on {address}")
         for role, text in self.scripts(spec).items():
             try:
-                checks += [f"{self.system.title} accepts the {role}'s job"] * self.system.try_out(
-                    text
-                )
+                if self.system.try_out(text):
+                    checks.append(f"{self.system.title} accepts the {role}'s job")
             except DaskStackError as error:
                 raise ConfigError(
                     f"{error}\nChange queue, account or the job's size. job_directives_skip and "
@@ -90,21 +89,11 @@ class BatchBackend(LocalBackend):
         }
 
     def notes(self, spec: BatchSpec) -> list[str]:
-        found = []
-        for role, (template, times) in self._planned(spec).items():
-            if times.minutes:
-                note = f"A {role}'s job asks for {describe_duration(times.minutes * 60)}"
-                if times.limited_by == "the queue":
-                    note += (
-                        f", since queue {script.queue_of(template) or '(default)'} allows no more"
-                    )
-                if role == "worker" and (limits := times.walltime(0)):
-                    earliest, latest, end = map(
-                        describe_duration, (limits[0] * script.EARLIEST_RELIEF, *limits)
-                    )
-                    note += f". It is relieved after {earliest} to {latest}, and gone by {end}"
-                found.append(f"{note}.")
-        return found
+        return [
+            script.describe(template, times)
+            for template, times in self._planned(spec).values()
+            if times.minutes
+        ]
 
     def check_new_deadline(self, policy: Policy) -> None:
         raise ConfigError(
@@ -142,15 +131,19 @@ class BatchBackend(LocalBackend):
             for address in (urlsplit(e.message) for e in told if e.kind == events.LISTENING):
                 if address.port == runtime.endpoint.port:
                     return replace(runtime.endpoint, host=address.hostname)
-            (job,) = (m for m in self.machines(identity) if m.name == SCHEDULER)
+            job = next((m for m in self.machines(identity) if m.name == SCHEDULER), None)
+            if not job:
+                raise DaskStackError(f"{identity.name} was destroyed while its scheduler waited.")
             began = time.time() if job.state == "queued" and policy.waits_in_queue else began
             limit = min(began + (policy.start_timeout or math.inf), policy.deadline or math.inf)
             if job.state == "exited" or time.time() > limit:
                 raise DaskStackError(
                     f"The scheduler's job {job.id} did not start: {job.cause or 'timed out'}"
                 )
-            if said != (said := (job.cause or job.state, int(time.time() // 300))):
-                print(f"{events.WAITING}the scheduler's job {job.id} ({said[0]})", flush=True)
+            status = job.cause or job.state
+            if (news := (status, int(time.time() // REMINDER_SECONDS))) != said:
+                print(f"{events.WAITING}the scheduler's job {job.id} ({status})", flush=True)
+                said = news
             time.sleep(0.5)
         return runtime.endpoint
 
@@ -165,16 +158,11 @@ class BatchBackend(LocalBackend):
             return super()._start(replace(config, lease=str(lease)), runtime)
         stem, times = jobs.folder / config.machine, self._times(template, config.policy)
         file = stem.with_suffix(".config")
-        walltime = times.walltime(next(self._numbers))
+        walltime = times.relief_and_end(next(self._numbers))
         paths.write_private(file, dumps(replace(config, lease=str(file), walltime=walltime)))
         text = script.header(self.system, identity.target, template, times.minutes)
-        text += script.body(
-            template,
-            stem,
-            log_path(identity, config.machine),
-            runtime.python,
-            runtime.working_directory,
-        )
+        log = log_path(identity, config.machine)
+        text += script.body(template, stem, log, runtime.python, runtime.working_directory)
         deadline = config.policy.deadline
         within = round(deadline - time.time()) + 60 * (times.minutes or 0) if deadline else None
         try:
@@ -189,16 +177,14 @@ class BatchBackend(LocalBackend):
 
     def start_keeper(self, config: KeeperConfig) -> None:
         self.stop_keeper(config.identity)
-        self._spawn_keeper(
-            replace(config, lease=str(leases.grant(Path(config.identity.folder), KEEPER)))
-        )
+        lease = leases.grant(Path(config.identity.folder), KEEPER)
+        self._spawn_keeper(replace(config, lease=str(lease)))
 
     # A cluster that exists, seen from any login node.
 
     def keeper_runs(self, identity: Identity) -> bool:
-        return super().keeper_runs(identity) or bool(
-            leases.elsewhere(Path(identity.folder), KEEPER)
-        )
+        elsewhere = leases.elsewhere(Path(identity.folder), KEEPER)
+        return bool(elsewhere) or super().keeper_runs(identity)
 
     def machines(self, identity: Identity) -> list[Machine]:
         afar = [
@@ -225,15 +211,14 @@ class BatchBackend(LocalBackend):
         jobs = self._jobs_of(identity)
         submitted = [m for m in machines if (jobs.folder / f"{m.name}.job").exists()]
         for machine in submitted:
-            (jobs.folder / f"{machine.name}.config").unlink(
-                missing_ok=True
-            )  # So it will not drain.
+            config = jobs.folder / f"{machine.name}.config"
+            config.unlink(missing_ok=True)  # So it will not drain.
         if running := [machine.id for machine in submitted if machine.state != "exited"]:
             self.system.cancel(running)
         for machine in submitted:
             jobs.forget(machine.name)
-        if others := [machine for machine in machines if machine not in submitted]:
-            super().terminate(identity, others)
+        if local := [m for m in machines if m.role == "scheduler" and m not in submitted]:
+            super().terminate(identity, local)
             leases.revoke(Path(identity.folder), SCHEDULER, OTHER_HOST_SECONDS)
 
     def _remove_all(self, identity: Identity) -> None:
@@ -242,9 +227,7 @@ class BatchBackend(LocalBackend):
         for config in self._jobs_of(identity).folder.glob("*.config"):
             config.unlink(missing_ok=True)
         began = time.monotonic()
-        while jobs := [
-            found.id for found in self.resources(identity.cluster_id) if found.kind == "job"
-        ]:
+        while jobs := [r.id for r in self.resources(identity.cluster_id) if r.kind == "job"]:
             if (waited := time.monotonic() - began) > CANCEL_SECONDS:
                 break  # The listing that follows names them.
             self.system.cancel(jobs)

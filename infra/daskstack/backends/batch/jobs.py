@@ -15,6 +15,7 @@ POLL_SECONDS = 30
 POLL_SECONDS_WHILE_QUEUED = 10
 
 _NAME = re.compile(r"dask\.([0-9a-f]{16})\.(\d+)\.(scheduler|worker-[0-9a-f]+)\.(.+)")
+_ENDING = re.compile("CANCELLED|TERM_|PBS:|oom")
 
 
 class Submission(Message, frozen=True):
@@ -44,9 +45,8 @@ class Jobs:
         self._polled = self._listed = -math.inf
 
     def record(self, machine: str, id: str, generation: str) -> None:
-        paths.write_private(
-            self.folder / f"{machine}.job", dumps(Submission(id, generation, time.time()))
-        )
+        submission = Submission(id, generation, time.time())
+        paths.write_private(self.folder / f"{machine}.job", dumps(submission))
 
     def forget(self, machine: str) -> None:
         """Its config goes too, which holds its key and is its lease."""
@@ -58,9 +58,8 @@ class Jobs:
         files = set(self.folder.glob("*"))
         records = {path for path in files if path.suffix == ".job"}
         waiting = any(path.with_suffix(".started") not in files for path in records)
-        if records and time.time() - self._polled > (
-            POLL_SECONDS_WHILE_QUEUED if waiting else POLL_SECONDS
-        ):
+        interval = POLL_SECONDS_WHILE_QUEUED if waiting else POLL_SECONDS
+        if records and time.time() - self._polled > interval:
             self._polled = time.time()  # First, so that a queue that is down is not pressed.
             self._poll()
             files = set(self.folder.glob("*"))  # A job that ended meanwhile has said how.
@@ -78,10 +77,8 @@ class Jobs:
     def _machine(self, record: Path, files: set[Path]) -> Machine:
         if record not in self._submissions or record.stem == "scheduler":  # That name comes again.
             self._submissions[record] = loads(record.read_bytes(), Submission)
-        submission, job = (
-            self._submissions[record],
-            self._queue.get(job_name(self.identity, record.stem)),
-        )
+        submission = self._submissions[record]
+        job = self._queue.get(job_name(self.identity, record.stem))
         exited = record.with_suffix(".exited")
         if exited in files and (status := exited.read_text().strip()):
             state, cause = "exited", events.describe_shell_status(int(status))
@@ -98,8 +95,6 @@ class Jobs:
         """What the batch system wrote as it ended the job."""
         with suppress(OSError):
             lines = output.read_text(errors="replace").splitlines()
-            if said := [
-                line.strip() for line in lines if re.search(r"CANCELLED|TERM_|PBS:|oom", line)
-            ]:
+            if said := [line.strip() for line in lines if _ENDING.search(line)]:
                 return said[-1]
         return f"its job left the {self.system.title} queue"

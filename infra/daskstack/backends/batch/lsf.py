@@ -25,7 +25,7 @@ class Lsf(System):
         return None
 
     def arguments(self, request: Request) -> tuple[dict[str, Any], list[str]]:
-        gpus = [f'-gpu "num={request.gpus}"'] * bool(request.gpus)
+        gpus = [f'-gpu "num={request.gpus}"'] if request.gpus else []
         return {"project": request.account, "walltime": clock(request.minutes, seconds="")}, gpus
 
     def submit(self, script: str, name: str, output: Path, start_within: int | None) -> str:

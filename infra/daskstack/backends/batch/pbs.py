@@ -24,7 +24,7 @@ class Pbs(System):
 
     def arguments(self, request: Request) -> tuple[dict[str, Any], list[str]]:
         chunk = f"select=1:ncpus={request.cpu}:mem={-(-request.memory // 2**20)}mb"
-        chunk += f":ngpus={request.gpus}" * bool(request.gpus)
+        chunk += f":ngpus={request.gpus}" if request.gpus else ""
         times = {"walltime": clock(request.minutes)}
         return times | {"account": request.account, "resource_spec": chunk}, []
 

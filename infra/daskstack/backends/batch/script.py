@@ -1,5 +1,6 @@
 """A job's script, and how long it has."""
 
+import functools
 import math
 import shlex
 import time
@@ -12,6 +13,7 @@ from daskstack import labels
 from daskstack.backends import load
 from daskstack.backends.batch.system import Request, System
 from daskstack.contracts import Template, spread
+from daskstack.events import describe_duration
 
 LATEST_RELIEF = 0.75  # The part of its walltime after which a worker has asked for a replacement.
 EARLIEST_RELIEF = 0.8  # Of that.
@@ -39,7 +41,7 @@ class Times:
     minutes: int | None  # What the job asks for.
     limited_by: str
 
-    def walltime(self, number: int) -> tuple[float, float] | None:
+    def relief_and_end(self, number: int) -> tuple[float, float] | None:
         """When the job of this number asks for relief, and when it is gone."""
         if not self.minutes or self.limited_by == "the deadline":
             return None
@@ -62,18 +64,30 @@ def times(walltime: float | None, longest: int | None, deadline: float | None) -
     return Times(minutes, reason)
 
 
+def describe(template: Template, times: Times) -> str:
+    assert times.minutes
+    note = f"A {template.role}'s job asks for {describe_duration(times.minutes * 60)}"
+    if times.limited_by == "the queue":
+        note += f", since queue {queue_of(template) or '(default)'} allows no more"
+    if template.role == "worker" and (limits := times.relief_and_end(0)):
+        earliest, latest, end = map(describe_duration, (limits[0] * EARLIEST_RELIEF, *limits))
+        note += f". It is relieved after {earliest} to {latest}, and gone by {end}"
+    return f"{note}."
+
+
 def queue_of(template: Template) -> str | None:
     return template.hardware.get("queue") or template.hardware.get("scheduler_queue")
 
 
-def job_class_of(system: System, target: str) -> Any:
+@functools.cache
+def load_job_class(path: str, target: str) -> Any:
     # Importing dask-jobqueue would take over Ctrl-C, or fail outside the main thread.
     with mock.patch("signal.signal"):
-        return load(system.job_class, target)
+        return load(path, target)
 
 
 def header(system: System, target: str, template: Template, minutes: int | None) -> str:
-    job_class = job_class_of(system, target)
+    job_class = load_job_class(system.job_class, target)
     import dask
 
     given, sizing = template.hardware, template.sizing

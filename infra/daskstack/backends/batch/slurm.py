@@ -12,14 +12,12 @@ class Slurm(System):
     job_class = "dask_jobqueue.slurm:SLURMJob"
 
     def site(self) -> str:
-        return self.find(
-            r"^ClusterName\s*=\s*(\S+)", self.run("scontrol", "show", "config"), "its name"
-        )
+        config = self.run("scontrol", "show", "config")
+        return self.find(r"^ClusterName\s*=\s*(\S+)", config, "its name")
 
     def longest(self, queue: str | None) -> int | None:
-        rows = [
-            row.split() for row in self.run("sinfo", "--noheader", "--format=%P %l").splitlines()
-        ]
+        listing = self.run("sinfo", "--noheader", "--format=%P %l")
+        rows = [row.split() for row in listing.splitlines()]
         limits = [
             minutes_in(limit)
             for name, limit in rows
@@ -29,7 +27,7 @@ class Slurm(System):
         return min(limits, default=None)
 
     def arguments(self, request: Request) -> tuple[dict[str, Any], list[str]]:
-        gpus = [f"--gres=gpu:{request.gpus}"] * bool(request.gpus)
+        gpus = [f"--gres=gpu:{request.gpus}"] if request.gpus else []
         return {"account": request.account, "walltime": clock(request.minutes)}, gpus
 
     def submit(self, script: str, name: str, output: Path, start_within: int | None) -> str:

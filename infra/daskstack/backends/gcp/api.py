@@ -18,7 +18,12 @@ from daskstack.backends.refusals import ForbiddenError, InUseError, NotFoundErro
 from daskstack.errors import ConfigError, DaskStackError
 
 SERVICES = (
-    *("artifactregistry", "cloudresourcemanager", "cloudscheduler", "compute", "iam", "logging"),
+    "artifactregistry",
+    "cloudresourcemanager",
+    "cloudscheduler",
+    "compute",
+    "iam",
+    "logging",
     "secretmanager",
 )
 LOG_IN = "Log in, with `gcloud auth application-default login`, and try again."
@@ -43,7 +48,8 @@ class Api:
                 reply = self._session.request(
                     method, url(where), json=body, params=query, timeout=150
                 )
-                document: Document = reply.json() if reply.content else {}
+                if reply.ok:
+                    return dict(reply.json()) if reply.content else {}
             except RefreshError as error:
                 raise DaskStackError(
                     f"Google refused the credentials ({error.args[0]}). {LOG_IN}"
@@ -51,9 +57,7 @@ class Api:
             except (requests.RequestException, GoogleAuthError) as error:
                 failure = DaskStackError(f"Cannot reach {url(where)}: {error}. Check your network.")
             else:
-                if reply.ok:
-                    return document
-                failure = self._explain(where, reply.status_code, document.get("error", {}))
+                failure = self._explain(where, reply.status_code, _error_in(reply))
                 busy = reply.status_code >= 500 or reply.status_code == HTTPStatus.TOO_MANY_REQUESTS
                 if not busy and "ratelimitexceeded" not in reply.text.lower():
                     break
@@ -78,7 +82,9 @@ class Api:
         """Wait for one of Compute Engine's operations, which can fail after it was accepted."""
         where = f"compute:{path_of(operation['selfLink'])}"
         give_up = time.monotonic() + OPERATION_SECONDS
-        while operation["status"] != "DONE" and time.monotonic() < give_up:
+        while operation["status"] != "DONE":
+            if time.monotonic() > give_up:
+                raise InUseError(f"Google has not finished {where} in {OPERATION_SECONDS}s.")
             operation = self.call("POST", f"{where}/wait")
         if errors := operation.get("error", {}).get("errors"):
             raise self._explain(where, operation["httpErrorStatusCode"], errors[0])
@@ -90,11 +96,18 @@ class Api:
             return switched_off([where.partition(":")[0]], self.project)
         if status == HTTPStatus.UNAUTHORIZED:
             return DaskStackError(f"{said} {LOG_IN}")
-        if status == HTTPStatus.FORBIDDEN and "ratelimitexceeded" not in reasons:
+        if status == HTTPStatus.FORBIDDEN and error and "ratelimitexceeded" not in reasons:
             return ForbiddenError(f"{said} docs/gcp.md lists the permissions needed.")
-        if status == HTTPStatus.NOT_FOUND:
+        if status == HTTPStatus.NOT_FOUND and error:  # A proxy's must not pass for "deleted".
             return NotFoundError(said)
         return (InUseError if any(word in reasons for word in _IN_USE) else DaskStackError)(said)
+
+
+def _error_in(reply: requests.Response) -> Document:
+    try:
+        return dict(reply.json()["error"])
+    except (ValueError, KeyError, TypeError):
+        return {}
 
 
 def switched_off(services: list[str], project: str) -> ConfigError:

@@ -6,34 +6,27 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 
 import google.auth
 from google.auth.exceptions import DefaultCredentialsError
 from msgspec.structs import replace
 
 from daskstack import progress, versions
-from daskstack.backends.cloud import CloudBackend, Kind, MachineType, Network
+from daskstack.backends.cloud import CloudBackend, MachineType, Network
 from daskstack.backends.gcp import families, names
 from daskstack.backends.gcp.api import LOG_IN, SERVICES, Api, Document, last, path_of, switched_off
-from daskstack.backends.gcp.host import STOPPED
-from daskstack.backends.gcp.inventory import Inventory
+from daskstack.backends.gcp.inventory import GcpInventory
 from daskstack.backends.gcp.logs import Logs
 from daskstack.backends.gcp.quotas import Quotas
 from daskstack.backends.protocol import Resource
 from daskstack.backends.quota import Ledger
-from daskstack.backends.refusals import ForbiddenError, InUseError, NotFoundError
+from daskstack.backends.refusals import ForbiddenError, NotFoundError
 from daskstack.contracts import SCHEDULER, Identity, Machine, Place, Role, Survey
 from daskstack.errors import ConfigError
 from daskstack.spec import CloudSpec
 
 _IMAGE_FAMILIES = {"amd64": "cos-129-lts", "arm64": "cos-arm64-129-lts"}
-_WORKERS_BY_GPUS = {
-    0: "e2-standard-4",
-    1: "g2-standard-4",
-    2: "g2-standard-24",
-    4: "g2-standard-48",
-    8: "g2-standard-96",
-}
 _SCHEDULERS = {"amd64": "e2-standard-2", "arm64": "c4a-standard-2"}
 
 
@@ -53,9 +46,12 @@ class GcpBackend(CloudBackend):
         region = place.region or os.environ.get("CLOUDSDK_COMPUTE_REGION") or names.DEFAULT_REGION
         super().__init__(replace(place, project=project, region=region))
         self.api, self._project = Api(self._credentials, project), f"projects/{project}"
-        self._inventory = Inventory(self.api, self.place, self.scope())
         self._offers: dict[tuple[str, str], list[Document]] = {}
         self._logs: dict[str, Logs] = {}
+
+    @cached_property
+    def inventory(self) -> GcpInventory:
+        return GcpInventory(self.api, self.place, self.scope())
 
     def scope(self) -> str:
         return f"Google Cloud project {self.place.project}"
@@ -74,7 +70,7 @@ class GcpBackend(CloudBackend):
         return None
 
     def login(self, registry: str) -> tuple[str, str] | None:
-        if not registry.endswith(("-docker.pkg.dev", ".gcr.io")) and registry != "gcr.io":
+        if not names.is_googles(registry):
             return None
         self.api.call("GET", f"compute:{self._project}", fields="name")  # Refreshes the token.
         return "oauth2accesstoken", str(self._credentials.token)
@@ -90,16 +86,15 @@ class GcpBackend(CloudBackend):
         except (ForbiddenError, ConfigError) as error:
             progress.warn(f"The APIs were not checked. {str(error).splitlines()[0]}")
             return super().preflight(spec, live)
-        if off := [
-            last(s["name"]).split(".")[0] for s in found["services"] if s["state"] != "ENABLED"
-        ]:
+        states = {last(s["name"]).partition(".")[0]: s["state"] for s in found["services"]}
+        if off := [service for service, state in states.items() if state != "ENABLED"]:
             raise switched_off(off, self.place.project)
         return [*super().preflight(spec, live), "the APIs are switched on"]
 
     def survey(self, spec: CloudSpec, before: Survey | None = None) -> Survey:
         survey = super().survey(spec, before)
         families.require_alike(survey.worker.types, survey.worker.gpus, spec.spot)
-        timers = before.timer_region if before else self._inventory.timer_regions()[0]
+        timers = before.timer_region if before else self.inventory.timer_regions()[0]
         return replace(survey, timer_region=timers)
 
     def notes(self, spec: CloudSpec) -> list[str]:
@@ -112,9 +107,7 @@ class GcpBackend(CloudBackend):
     def _default_type(self, role: Role, architecture: str, spec: CloudSpec) -> str:
         if role == "scheduler":
             return _SCHEDULERS[architecture]
-        if gpu := _gpu_type(spec):
-            return families.BUNDLED.get(gpu, "n1-standard-8")
-        return _WORKERS_BY_GPUS[next((n for n in _WORKERS_BY_GPUS if n >= spec.worker_gpu), 8)]
+        return families.default_worker(families.gpu_of(spec), spec.worker_gpu)
 
     def _machine_type(self, name: str, spec: CloudSpec, role: Role) -> MachineType:
         if name.endswith("-metal"):
@@ -124,10 +117,11 @@ class GcpBackend(CloudBackend):
                 f"{role}_vm_types: Google offers no {name} in {self.place.region}. "
                 "Check the spelling, or choose another region."
             )
-        zones, (bundled,) = {last(o["zone"]) for o in offers}, offers[0].get("accelerators") or [{}]
+        zones = {last(offer["zone"]) for offer in offers}
+        (bundled,) = offers[0].get("accelerators") or [{}]
         gpu, gpus = bundled.get("guestAcceleratorType", ""), bundled.get("guestAcceleratorCount", 0)
-        if role == "worker" and _gpu_type(spec) not in ("", gpu):
-            gpu, gpus = _gpu_type(spec), spec.worker_gpu or 1
+        if role == "worker" and families.gpu_of(spec) not in ("", gpu):
+            gpu, gpus = families.gpu_of(spec), spec.worker_gpu or 1
             families.require_attachable(name, gpu, gpus)
             zones &= {last(offer["zone"]) for offer in self._offered("acceleratorTypes", gpu)}
             if not zones:
@@ -139,12 +133,9 @@ class GcpBackend(CloudBackend):
 
     def _offered(self, kind: str, name: str) -> list[Document]:
         if (kind, name) not in self._offers:
-            found = self.api.each(
-                f"compute:{self._project}/aggregated/{kind}", kind, filter=f'name = "{name}"'
-            )
-            self._offers[kind, name] = [
-                o for o in found if last(o["zone"])[:-2] == self.place.region
-            ]
+            where, region = f"compute:{self._project}/aggregated/{kind}", self.place.region
+            found = self.api.each(where, kind, filter=f'name = "{name}"')
+            self._offers[kind, name] = [o for o in found if last(o["zone"])[:-2] == region]
         return self._offers[kind, name]
 
     def _machine_image(self, architecture: str, gpu: bool) -> str:
@@ -193,22 +184,21 @@ class GcpBackend(CloudBackend):
 
     def _quotas(self, spec: CloudSpec, survey: Survey, live: Identity | None) -> Ledger:
         quotas = Quotas(self.api, self.place.region, public=not spec.private)
-        kind = self._machine_type(survey.scheduler.types[0], spec, "scheduler")
-        scheduler = quotas.needs(kind, spec.disk_gib("scheduler"), spot=False)
+
+        def needs(name: str, role: Role) -> dict[str, float]:
+            vm = self._machine_type(name, spec, role)
+            return quotas.needs(vm, spec.disk_gib(role), spot=spec.spot and role == "worker")
+
+        def held_by(instance: Document) -> dict[str, float]:
+            if instance["name"].endswith(SCHEDULER):
+                return scheduler
+            return workers.get(last(instance["machineType"]), {})
+
+        scheduler = needs(survey.scheduler.types[0], "scheduler")
         if not spec.network:
             scheduler |= {"NETWORKS": 1, "SUBNETWORKS": 1, "FIREWALLS": 4}
-        workers = {
-            name: quotas.needs(
-                self._machine_type(name, spec, "worker"), spec.disk_gib("worker"), spec.spot
-            )
-            for name in survey.worker.types
-        }
-        ours = [
-            scheduler
-            if item["name"].endswith(SCHEDULER)
-            else workers.get(last(item["machineType"]), {})
-            for item in (self._instances(live) if live else [])
-        ]
+        workers = {name: needs(name, "worker") for name in survey.worker.types}
+        ours = map(held_by, self._instances(live) if live else [])
         return Ledger(quotas.without(ours), scheduler, list(workers.values()))
 
     # A cluster that exists.
@@ -219,51 +209,37 @@ class GcpBackend(CloudBackend):
                 id=item["id"],
                 name=(name := names.machine_name(identity, item["name"])),
                 role="scheduler" if name == SCHEDULER else "worker",
-                state="exited" if item["status"] in STOPPED else "running",
+                state="exited" if item["status"] in names.STOPPED else "running",
             )
             for item in self._instances(identity)
         ]
         return sorted(found, key=lambda machine: machine.name)
 
-    def log_names(self, identity: Identity) -> list[str]:
-        return sorted({*self._texts(identity), *(m.name for m in self.machines(identity))})
+    def _logged(self, identity: Identity) -> list[str]:
+        return list(self._texts(identity))
 
     def log(self, identity: Identity, name: str, offset: int = 0) -> bytes:
         return bytes(self._texts(identity).get(name, b"")[offset:])
 
     def deadline(self, identity: Identity, resources: Sequence[Resource]) -> float | None:
-        jobs = self._inventory.of(identity, self._inventory.jobs())
+        jobs = self.inventory.of(identity, self.inventory.jobs())
         return json.loads(jobs[0]["description"])["deadline"] if jobs else None
 
     def strangers(self) -> list[tuple[str, float]]:
-        found = self._inventory.labelled("instances", 'labels.container_vm = "dask-cloudprovider"')
+        found = self.inventory.labelled("instances", 'labels.container_vm = "dask-cloudprovider"')
         return [
             (i["name"], datetime.fromisoformat(i["creationTimestamp"]).timestamp()) for i in found
         ]
 
     def _instances(self, identity: Identity) -> list[Document]:
         ours = f'labels.{names.CLUSTER_ID} = "{identity.cluster_id}"'
-        return list(self._inventory.labelled("instances", ours))
+        return list(self.inventory.labelled("instances", ours))
 
     def _texts(self, identity: Identity) -> dict[str, bytearray]:
         return self._logs.setdefault(identity.cluster_id, Logs(self.api, identity)).by_machine()
 
     def _admitted(self, identity: Identity) -> list[str]:
-        rules = self._inventory.of(identity, self._inventory.firewalls())
+        rules = self.inventory.of(identity, self.inventory.firewalls())
         return [
             block for rule in rules if "allowed" in rule for block in rule.get("sourceRanges", [])
         ]
-
-    def _kinds(self) -> list[Kind]:
-        return self._inventory.kinds()
-
-    def delete_instance(self, path: str) -> None:
-        with suppress(NotFoundError, InUseError):  # It may be deleting itself.
-            self.api.finish(self.api.call("DELETE", f"compute:{path}"))
-
-    def _blockers(self, identity: Identity) -> list[str]:
-        return self._inventory.blockers(identity)
-
-
-def _gpu_type(spec: CloudSpec) -> str:
-    return families.gpu_type(getattr(spec, "worker_gpu_type", None) or "")

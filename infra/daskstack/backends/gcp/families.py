@@ -1,6 +1,8 @@
 """What each family of machine types needs, which no API says."""
 
+from daskstack.backends.cloud import smallest_with
 from daskstack.errors import ConfigError
+from daskstack.spec import CloudSpec
 
 # The GPUs that an N1 can be given, and how many.
 ATTACHABLE = {
@@ -16,6 +18,13 @@ BUNDLED = {
     "nvidia-a100-80gb": "a2-ultragpu-1g",
     "nvidia-h100-80gb": "a3-highgpu-8g",
 }
+_WORKERS_BY_L4S = {
+    0: "e2-standard-4",
+    1: "g2-standard-4",
+    2: "g2-standard-24",
+    4: "g2-standard-48",
+    8: "g2-standard-96",
+}
 _UNMOVABLE = ("a2", "a3", "a4", "a4x", "g2", "g4", "h4d", "z3", "z4d", "z4m")
 
 
@@ -28,6 +37,16 @@ def gpu_type(given: str) -> str:
     known = [*ATTACHABLE, *BUNDLED]
     short = {name.removeprefix("nvidia-").removeprefix("tesla-"): name for name in known}
     return (short | {"h100": "nvidia-h100-80gb"}).get(given.removeprefix("nvidia-"), given)
+
+
+def gpu_of(spec: CloudSpec) -> str:
+    return gpu_type(getattr(spec, "worker_gpu_type", None) or "")
+
+
+def default_worker(gpu: str, count: int) -> str:
+    if gpu not in ("", "nvidia-l4"):
+        return BUNDLED.get(gpu, "n1-standard-8")
+    return smallest_with(max(count, 1) if gpu else count, _WORKERS_BY_L4S)
 
 
 def require_attachable(machine_type: str, gpu: str, count: int) -> None:

@@ -13,7 +13,6 @@ from daskstack.backends.host import read_metadata
 from daskstack.contracts import SCHEDULER, Identity, Listing, Machine, Place
 
 METADATA_VARIABLE = "GCE_METADATA_HOST"  # The SDKs' own name for it.
-STOPPED = ("STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED")
 
 
 class GcpHost:
@@ -67,7 +66,7 @@ def _machine(identity: Identity, member: Document, machine_type: str) -> Machine
     status, cause = member.get("instanceStatus"), ""
     if errors := member.get("lastAttempt", {}).get("errors", {}).get("errors"):
         cause = f"cannot create {machine_type}: {errors[0]['message']}"
-    elif status in STOPPED:
+    elif status in names.STOPPED:
         cause = "it powered off, or was preempted"
     elif not status and member["currentAction"] == "NONE":
         cause = "deleted"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from daskstack.backends.cloud import Kind, Tier
 from daskstack.backends.gcp import names
 from daskstack.backends.gcp.api import Api, Document, last, path_of
+from daskstack.backends.inventory import Inventory, Kind, Tier
 from daskstack.backends.refusals import ForbiddenError, InUseError
 from daskstack.contracts import Identity, Place
 from daskstack.errors import DaskStackError
@@ -14,16 +14,16 @@ from daskstack.errors import DaskStackError
 Finder = Callable[[], Iterable[Document]]
 
 
-class Inventory:
+class GcpInventory(Inventory):
     """A resource's id is its path."""
 
     def __init__(self, api: Api, place: Place, scope: str) -> None:
-        self.api, self.place, self.scope = api, place, scope
-        self.project = f"projects/{place.project}"
+        super().__init__(place, scope)
+        self.api, self.project = api, f"projects/{place.project}"
 
     def kinds(self) -> list[Kind]:
         regional, network = f"regions/{self.place.region}", names.network_project(self.place)
-        listed, delete = self._in_compute, self._delete_in_compute
+        listed, delete = self._in_compute, self.delete_in_compute
         start_deleting = self._deleter("compute")  # Machines take minutes, so all go at once.
         table: dict[Tier, list[tuple[str, Finder, Callable[[str], object]]]] = {
             Tier.MACHINES: [
@@ -69,9 +69,7 @@ class Inventory:
     def timer_regions(self) -> list[str]:
         """Where the cluster's jobs may be. New ones go to the first."""
         offered = self.api.each(f"cloudscheduler:{self.project}/locations", "locations")
-        here = [self.place.region] * any(
-            each["locationId"] == self.place.region for each in offered
-        )
+        here = [each["locationId"] for each in offered if each["locationId"] == self.place.region]
         return list(dict.fromkeys([*here, names.DEFAULT_REGION]))
 
     def jobs(self) -> Iterator[Document]:
@@ -81,21 +79,18 @@ class Inventory:
             )
 
     def blockers(self, identity: Identity) -> list[str]:
-        ours = {
-            each["selfLink"] for each in self.of(identity, self._in_compute("global/networks")())
-        }
-        found = []
+        networks = self.of(identity, self._in_compute("global/networks")())
+        ours, found = {network["selfLink"] for network in networks}, []
         for kind in ("firewalls", "subnetworks", "routers", "instances") if ours else ():
-            where = "global" if kind == "firewalls" else "aggregated"
-            for item in self.api.each(
-                f"compute:{self.project}/{where}/{kind}", kind if where == "aggregated" else "items"
-            ):
-                networks = {
-                    each.get("network") for each in [item, *item.get("networkInterfaces", [])]
-                }
-                if networks & ours and not self.of(identity, [item]):
+            where, key = ("global", "items") if kind == "firewalls" else ("aggregated", kind)
+            for item in self.api.each(f"compute:{self.project}/{where}/{kind}", key):
+                used = {each.get("network") for each in [item, *item.get("networkInterfaces", [])]}
+                if used & ours and not self.of(identity, [item]):
                     found.append(f"{kind.removesuffix('s')} {item['name']}")
         return found
+
+    def delete_in_compute(self, path: str) -> None:
+        self.api.finish(self.api.call("DELETE", f"compute:{path}"))
 
     def _kind(self, tier: Tier, name: str, find: Finder, delete: Callable[[str], object]) -> Kind:
         def identify(cluster_id: str | None) -> list[tuple[str, Identity | None]]:
@@ -124,9 +119,6 @@ class Inventory:
 
     def _deleter(self, service: str) -> Callable[[str], Document]:
         return lambda path: self.api.call("DELETE", f"{service}:{path}")
-
-    def _delete_in_compute(self, path: str) -> None:
-        self.api.finish(self.api.call("DELETE", f"compute:{path}"))
 
     def _delete_account(self, path: str) -> None:
         """Its grants would stay in the project's policy, which has room for only so many."""

@@ -11,6 +11,7 @@ from daskstack.contracts import Identity, Place, Role
 REPOSITORY = "daskstack"
 CLUSTER_ID = "daskstack-cluster-id"
 DEFAULT_REGION = "us-central1"
+STOPPED = ("STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED")
 
 
 def labels_of(identity: Identity) -> dict[str, str]:
@@ -70,6 +71,11 @@ def network_project(place: Place) -> str:
 
 def image_path(place: Place) -> str:
     return f"{place.region}-docker.pkg.dev/{place.project.replace(':', '/')}/{REPOSITORY}/dask"
+
+
+def is_googles(registry: str) -> bool:
+    """Whether this host may be shown a Google token."""
+    return registry == "gcr.io" or registry.endswith((".gcr.io", "-docker.pkg.dev"))
 
 
 def repository_of(image: str, project: str) -> tuple[str, str] | None:

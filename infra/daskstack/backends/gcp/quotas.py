@@ -13,16 +13,14 @@ class Quotas:
     def __init__(self, api: Api, region: str, public: bool) -> None:
         project = f"compute:projects/{api.project}"
         self._project, self._public = api.project, public
+        places = {"all regions": project, region: f"{project}/regions/{region}"}
         self._published = {
             quota["metric"]: (where, quota)
-            for where, path in {
-                "all regions": project,
-                region: f"{project}/regions/{region}",
-            }.items()
+            for where, path in places.items()
             for quota in api.call("GET", path).get("quotas", [])
         }
 
-    def needs(self, kind: MachineType, disk_gib: int, spot: bool) -> dict[str, float]:
+    def needs(self, vm: MachineType, disk_gib: int, spot: bool) -> dict[str, float]:
         def pool(metric: str, preemptible: str) -> str:
             # Spot machines draw on the standard quota until their own has been granted.
             granted = preemptible in self._published and self._published[preemptible][1]["limit"]
@@ -30,13 +28,13 @@ class Quotas:
 
         needs: dict[str, float] = {"IN_USE_ADDRESSES": 1} if self._public else {}
         needs["INSTANCES"] = 1
-        if families.disk_type(kind.name) == "pd-balanced":
+        if families.disk_type(vm.name) == "pd-balanced":
             needs["SSD_TOTAL_GB"] = disk_gib
-        if cpus := families.cpu_quota(kind.name):
-            needs |= {pool(cpus, "PREEMPTIBLE_CPUS"): kind.cpus, "CPUS_ALL_REGIONS": kind.cpus}
-        if kind.gpus:
-            gpus = families.gpu_quota(kind.gpu_type)
-            needs |= {pool(gpus, f"PREEMPTIBLE_{gpus}"): kind.gpus, "GPUS_ALL_REGIONS": kind.gpus}
+        if cpus := families.cpu_quota(vm.name):
+            needs |= {pool(cpus, "PREEMPTIBLE_CPUS"): vm.cpus, "CPUS_ALL_REGIONS": vm.cpus}
+        if vm.gpus:
+            gpus = families.gpu_quota(vm.gpu_type)
+            needs |= {pool(gpus, f"PREEMPTIBLE_{gpus}"): vm.gpus, "GPUS_ALL_REGIONS": vm.gpus}
         return needs
 
     def without(self, ours: Iterable[Needs]) -> dict[str, Quota]:

@@ -10,7 +10,7 @@ from pulumi import Input, Output, Resource, ResourceOptions
 
 from daskstack import labels
 from daskstack.backends.aws import names
-from daskstack.backends.cloud import Tier
+from daskstack.backends.inventory import Tier
 from daskstack.components.aws import network, roles, user_data
 from daskstack.components.aws.network import tags
 from daskstack.components.blueprint import Blueprint
@@ -33,8 +33,8 @@ def provider(
     )
 
 
-def declare(plan: Blueprint) -> Output[str]:
-    return _Cluster(Cloud(plan, user_data.render, provider)).declare()
+def declare(blueprint: Blueprint) -> Output[str]:
+    return _Cluster(Cloud(blueprint, user_data.render, provider)).declare()
 
 
 class _Cluster:
@@ -67,14 +67,14 @@ class _Cluster:
         instance = self._scheduler(ready)
         named = instance.id.apply(lambda id: {"InstanceIds": [id]})
         ending = self._schedule("scheduler", "ec2:terminateInstances", named)
-        addresses = [instance.public_ip, instance.private_ip]
-        host: Output[str] = cloud.using(addresses, lambda facts, both: both[facts.spec.private])
+        addresses = {"public": instance.public_ip, "private": instance.private_ip}
+        host = cloud.using(addresses, _reachable)
         scheduler = cloud.record_scheduler(host, instance.id)
 
         config = cloud.node_config("worker", instance.private_ip)
-        current = generation(cloud.user_data("worker", generation(config)))
-        pool = self._workers(config, current, scheduler)
-        return cloud.record_pool(scheduler, current, after=[pool, ending, ready])
+        boot = cloud.user_data("worker", generation(config))
+        pool = self._workers(config, boot, scheduler)
+        return cloud.record_pool(scheduler, generation(boot), after=[pool, ending, ready])
 
     def _schedule(self, name: str, action: str, arguments: Output[Any]) -> Resource:
         cloud = self.cloud
@@ -133,10 +133,9 @@ class _Cluster:
             opts=cloud.options(ready, secret, delete_before_replace=True),
         )
 
-    def _workers(self, config: Output[str], current: Output[str], scheduler: Resource) -> Resource:
-        cloud, name = self.cloud, f"{self.cloud.name}-workers"
+    def _workers(self, config: Output[str], boot: Output[str], scheduler: Resource) -> Resource:
+        cloud, name, current = self.cloud, f"{self.cloud.name}-workers", generation(boot)
         marks = cloud.using(current, lambda f, word: tags(f, "worker") | {labels.GENERATION: word})
-        boot = cloud.user_data("worker", generation(config))
         template = aws.ec2.LaunchTemplate(
             name,
             name=cloud(lambda facts: facts.prefix),
@@ -188,6 +187,10 @@ class _Cluster:
             tags=marks.apply(_group_tags),
             opts=cloud.options(scheduler, ignore_changes=["desiredCapacity"]),
         )
+
+
+def _reachable(facts: Facts, addresses: dict[str, str]) -> str:
+    return addresses["private" if facts.spec.private else "public"]
 
 
 def _at(facts: Facts) -> str:

@@ -8,7 +8,8 @@ import pulumi_aws as aws
 from pulumi import Output, Resource
 
 from daskstack.backends.aws import names
-from daskstack.backends.cloud import PORTS, Tier
+from daskstack.backends.cloud import NETWORK_RANGE, SCHEDULER_PORTS
+from daskstack.backends.inventory import Tier
 from daskstack.components.cloud import Cloud, Facts
 from daskstack.contracts import Role, Survey
 
@@ -30,12 +31,18 @@ def tags(facts: Facts, role: Role | None = None) -> dict[str, str]:
 
 
 def declare(cloud: Cloud) -> Network:
-    if cloud.own_network:
+    if cloud.creates_network:
         vpc, subnets, needed = _declare_vpc(cloud)
     else:
         vpc = cloud(lambda facts: facts.identity.network)
         subnets = cloud.survey.apply(lambda survey: survey.subnets)
         needed = [cloud.sweeper(Tier.NETWORK)]
+
+    sweeper = needed[0]
+    # Tasks read and write wherever the user's code says.
+    anywhere = aws.ec2.SecurityGroupEgressArgs(
+        protocol="-1", from_port=0, to_port=0, cidr_blocks=[ANYWHERE]
+    )
 
     def group(
         role: Role, ingress: Output[list[aws.ec2.SecurityGroupIngressArgs]] | None
@@ -46,13 +53,10 @@ def declare(cloud: Cloud) -> Network:
             description=f"Dask {role}",
             vpc_id=vpc,
             ingress=ingress,
-            # Tasks read and write wherever the user's code says.
-            egress=[{"protocol": "-1", "from_port": 0, "to_port": 0, "cidr_blocks": [ANYWHERE]}]
-            if ingress
-            else None,
+            egress=[anywhere] if role == "scheduler" else None,
             revoke_rules_on_delete=True,
             tags=cloud(partial(tags, role=role)),
-            opts=cloud.options(needed[0]),
+            opts=cloud.options(sweeper),
         )
         needed.append(declared)
         return declared.id
@@ -86,15 +90,14 @@ def declare(cloud: Cloud) -> Network:
 
 def _scheduler_ingress(inputs: list[Any]) -> list[aws.ec2.SecurityGroupIngressArgs]:
     survey, workers = inputs
-    rule = partial(
-        aws.ec2.SecurityGroupIngressArgs, protocol="tcp", from_port=PORTS[0], to_port=PORTS[1]
-    )
+    first, last = SCHEDULER_PORTS
+    rule = partial(aws.ec2.SecurityGroupIngressArgs, protocol="tcp", from_port=first, to_port=last)
     return [rule(cidr_blocks=survey.ingress), rule(security_groups=[workers])]
 
 
 def _declare_vpc(cloud: Cloud) -> tuple[Output[str], Output[dict[str, str]], list[Resource]]:
     name, marks = cloud.name, cloud(tags)
-    vpc = aws.ec2.Vpc(name, cidr_block="10.86.0.0/16", tags=marks, opts=cloud.options())
+    vpc = aws.ec2.Vpc(name, cidr_block=NETWORK_RANGE, tags=marks, opts=cloud.options())
     sweeper = cloud.sweeper(Tier.NETWORK, vpc)
     inside = cloud.options(sweeper)
     gateway = aws.ec2.InternetGateway(name, vpc_id=vpc.id, tags=marks, opts=inside)

@@ -26,7 +26,7 @@ class Roles:
 
 
 def declare(cloud: Cloud) -> Roles:
-    if not cloud.own_roles:
+    if not cloud.creates_roles:
         profiles = {role: cloud(partial(_users_profile, role=role)) for role in ROLES}
         return Roles(profiles, cloud(_users_deadline_role), [])
     needed: list[Resource] = []
@@ -115,7 +115,7 @@ def _node_rights(facts: Facts, buckets: dict[str, bool], role: Role) -> list[Sta
             _allow("ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", on=repository),
         ]
     for bucket, writable in buckets.items():
-        writes = ("s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload") * writable
+        writes = ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"] if writable else []
         rights += [
             _allow("s3:ListBucket", "s3:GetBucketLocation", on=f"arn:{partition}:s3:::{bucket}"),
             _allow("s3:GetObject", *writes, on=f"arn:{partition}:s3:::{bucket}/*"),

@@ -26,7 +26,7 @@ class Accounts:
 
 def declare(cloud: Cloud) -> Accounts:
     titles = (*ROLES, "deadline")
-    if not cloud.own_roles:
+    if not cloud.creates_roles:
         emails = {title: cloud(partial(_users_account, title=title)) for title in titles}
         return Accounts(emails, [], Output.from_input([]))
 
@@ -75,7 +75,7 @@ def declare(cloud: Cloud) -> Accounts:
             grant(title, "instance", "roles/compute.instanceAdmin.v1", only_the_scheduler)
         )
     nodes = {role: members[role] for role in ROLES}
-    image = cloud.plan.settings(cloud.plan.given.keys() - {"image"}).apply(lambda s: s["image"])
+    image = cloud.blueprint.only("image").apply(lambda settings: settings["image"])
     later: list[Output[list[str]]] = [
         Output.all(image, cloud.survey).apply(lambda x: _grant_image(cloud, nodes, *x)),
         cloud.buckets().apply(partial(_grant_buckets, cloud, nodes)),

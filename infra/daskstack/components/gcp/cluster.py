@@ -9,9 +9,9 @@ from typing import Any
 import pulumi_gcp as gcp
 from pulumi import Input, Output, Resource, ResourceOptions
 
-from daskstack.backends.cloud import SLACK_SECONDS, Tier
 from daskstack.backends.gcp import families, names
 from daskstack.backends.gcp.api import url
+from daskstack.backends.inventory import Tier
 from daskstack.components.blueprint import Blueprint
 from daskstack.components.cloud import Cloud, Facts, generation
 from daskstack.components.gcp import accounts, network, user_data
@@ -29,8 +29,8 @@ def provider(
     return gcp.Provider(name, region=region, project=project, opts=opts)
 
 
-def declare(plan: Blueprint) -> Output[str]:
-    return _Cluster(Cloud(plan, user_data.render, provider)).declare()
+def declare(blueprint: Blueprint) -> Output[str]:
+    return _Cluster(Cloud(blueprint, user_data.render, provider)).declare()
 
 
 class _Cluster:
@@ -60,8 +60,8 @@ class _Cluster:
         )
         removal = Removal(
             f"{cloud.name}-scheduler",
-            cloud.ours(),
-            identity=cloud.plan.identity,
+            cloud.record_options(),
+            identity=cloud.blueprint.identity,
             path=cloud.using(instance.instance_id, _instance_path),
         )
         scheduler = cloud.record_scheduler(host, instance.instance_id, removal)
@@ -105,7 +105,7 @@ class _Cluster:
         version = gcp.secretmanager.SecretVersion(
             name, secret=secret.id, secret_data=config, opts=cloud.options()
         )
-        if not cloud.own_roles:
+        if not cloud.creates_roles:
             return [version]
         reader = gcp.secretmanager.SecretIamMember(
             name,
@@ -151,9 +151,7 @@ class _Cluster:
             boot_disk={
                 "initialize_params": {
                     "image": cloud(lambda facts: facts.survey.scheduler.machine_image),
-                    "type": cloud(
-                        lambda facts: families.disk_type(facts.survey.scheduler.types[0])
-                    ),
+                    "type": cloud(partial(_disk_type, role="scheduler")),
                     "size": cloud(lambda facts: facts.spec.disk_gib("scheduler")),
                     "labels": cloud(_labels),
                 }
@@ -180,9 +178,7 @@ class _Cluster:
                     "boot": True,
                     "auto_delete": True,
                     "source_image": cloud(lambda facts: facts.survey.worker.machine_image),
-                    "disk_type": cloud(
-                        lambda facts: families.disk_type(facts.survey.worker.types[0])
-                    ),
+                    "disk_type": cloud(partial(_disk_type, role="worker")),
                     "disk_size_gb": cloud(lambda facts: facts.spec.disk_gib("worker")),
                     "labels": cloud(_labels),
                 }
@@ -236,6 +232,10 @@ def _labels(facts: Facts) -> dict[str, str]:
     return facts.spec.tags | names.labels_of(facts.identity)
 
 
+def _disk_type(facts: Facts, role: Role) -> str:
+    return families.disk_type(facts.hardware(role).types[0])
+
+
 def _instance_path(facts: Facts, instance: str) -> str:
     zone = f"projects/{facts.identity.project}/zones/{facts.survey.scheduler.zones[0]}"
     return f"{zone}/instances/{instance}"
@@ -250,8 +250,7 @@ def _emptied_group(facts: Facts) -> str:
 
 
 def _describe_job(facts: Facts) -> str:
-    cutoff = facts.cutoff()
-    return names.description(facts.identity, deadline=cutoff and cutoff - SLACK_SECONDS)
+    return names.description(facts.identity, deadline=facts.deadline())
 
 
 def _once(when: float) -> str:
@@ -281,11 +280,10 @@ def _scheduling(facts: Facts, role: Role) -> dict[str, Any]:
 
 
 def _attached_gpus(facts: Facts) -> list[gcp.compute.InstanceTemplateGuestAcceleratorArgs]:
-    gpu = families.gpu_type(getattr(facts.spec, "worker_gpu_type", None) or "")
-    attached = gcp.compute.InstanceTemplateGuestAcceleratorArgs(
-        type=gpu, count=facts.survey.worker.gpus
-    )
-    return [attached] * (gpu in families.ATTACHABLE)
+    if (gpu := families.gpu_of(facts.spec)) not in families.ATTACHABLE:
+        return []
+    count = facts.survey.worker.gpus
+    return [gcp.compute.InstanceTemplateGuestAcceleratorArgs(type=gpu, count=count)]
 
 
 def _flexibility(facts: Facts) -> Any:

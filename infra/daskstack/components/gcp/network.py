@@ -6,8 +6,9 @@ from typing import Any
 import pulumi_gcp as gcp
 from pulumi import Output, Resource
 
-from daskstack.backends.cloud import PORTS, Tier
+from daskstack.backends.cloud import NETWORK_RANGE, SCHEDULER_PORTS
 from daskstack.backends.gcp import names
+from daskstack.backends.inventory import Tier
 from daskstack.components.cloud import Cloud, Facts
 from daskstack.contracts import ROLES
 
@@ -26,7 +27,7 @@ def description(facts: Facts) -> str:
 
 def declare(cloud: Cloud) -> Network:
     prefix, marks = cloud(lambda facts: facts.prefix), cloud(description)
-    if cloud.own_network:
+    if cloud.creates_network:
         own = gcp.compute.Network(
             cloud.name,
             name=prefix,
@@ -40,7 +41,7 @@ def declare(cloud: Cloud) -> Network:
             name=prefix,
             description=marks,
             network=network,
-            ip_cidr_range="10.86.0.0/16",
+            ip_cidr_range=NETWORK_RANGE,
             private_ip_google_access=True,
             opts=cloud.options(sweeper),
         ).id
@@ -64,7 +65,7 @@ def declare(cloud: Cloud) -> Network:
             **what,
         )
 
-    dask = [{"protocol": "tcp", "ports": list(map(str, PORTS))}]
+    dask = [{"protocol": "tcp", "ports": list(map(str, SCHEDULER_PORTS))}]
     clients = cloud.survey.apply(lambda survey: survey.ingress)
     rules = [
         rule("clients", source_ranges=clients, target_tags=tags("scheduler"), allows=dask),

@@ -3,8 +3,11 @@
 Google's provider fails to delete an instance that is gone, as that of an ended cluster is.
 """
 
+from contextlib import suppress
+
 from daskstack.backends import backend_of
 from daskstack.backends.gcp.backend import GcpBackend
+from daskstack.backends.refusals import InUseError, NotFoundError
 from daskstack.components.cloud_providers import Memo
 from daskstack.components.providers import Props, identity_in
 from daskstack.components.resources import Record
@@ -16,7 +19,9 @@ class RemovalProvider(Memo):
     def delete(self, _id: str, _props: Props) -> None:
         backend = backend_of(identity_in(_props))
         assert isinstance(backend, GcpBackend)
-        backend.delete_instance(_props["path"])
+        # It may be deleting itself. The sweep that follows sees to it that it is gone.
+        with suppress(NotFoundError, InUseError):
+            backend.inventory.delete_in_compute(_props["path"])
 
 
 class Removal(Record, module="daskstack", name="Removal"):

@@ -40,7 +40,7 @@ def render(facts: Facts, role: Role, generation: str) -> str:
     prepare = _PREPARE.format(
         prefix=facts.prefix,
         home=f"{boot.FOLDER}/home",
-        log_in=log_in if registry.endswith(("pkg.dev", "gcr.io")) else "true",
+        log_in=log_in if names.is_googles(registry) else "true",
     )
     options = ["--log-opt", "tag={{.Name}}"]
     if gpus:
@@ -52,7 +52,7 @@ def render(facts: Facts, role: Role, generation: str) -> str:
         facts,
         generation=generation,
         secret=names.secret(facts.identity, role),
-        prepare=prepare + _DRIVER * bool(gpus),
+        prepare=prepare + _DRIVER if gpus else prepare,
         options=shlex.join(options),
         tries=60,  # A new grant can take ten minutes to arrive.
         after=["gcr-online.target", "docker.service"],
