@@ -7,7 +7,7 @@ BIN := .venv/bin
 READY := .venv/ready
 SETTINGS := $(if $(CONFIG),-f "$(CONFIG)") $(if $(TARGET),-c "target=$(TARGET)")
 
-.PHONY: help setup demo up preview destroy rehearse test test-all test-live lint chaos bench
+.PHONY: help setup demo up preview destroy rehearse test test-all test-live lint chaos bench peers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
@@ -54,3 +54,6 @@ chaos: $(READY) ## Seeded faults, then a count of leftovers: ROUNDS=100 SEED=0
 
 bench: $(READY) ## Measure the ratios in docs/benchmarks.md
 	$(BIN)/python -m tests.bench
+
+peers: $(READY) ## The same faults to dask-cloudprovider, dask-jobqueue and us: docs/peers.md
+	$(BIN)/python -m tests.peers

@@ -31,6 +31,7 @@ ACCOUNTS = {"ANOTHER": "222222222222"}  # By access key. Any other key is of ACC
 S3_CONTROL = f"s3-control.{REGION}.amazonaws.com"
 DEPLOYER_POLICY = ROOT / "docs/aws-deployer-policy.json"
 
+_MADE_UP_ADDRESS = re.compile(r"<(ipAddress|publicIp|privateIpAddress)>[^<]*</\1>")
 _REGISTRY = re.compile(r"(\d{12})\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com")
 _IAM_PREFIXES = {"service-quotas": "servicequotas", "s3control": "s3"}
 _OBJECT_ACTIONS = {"HeadObject": "GetObject", "ListObjectsV2": "ListBucket"}
@@ -166,6 +167,8 @@ class Aws(Console, Cloud):
         if operation == "RunInstances":
             for record in set(backend.all_instances()) - set(known):
                 self.adopt(record, params)
+            *head, body = answer  # Written before the machine had addresses that may be dialled.
+            answer = (*head, _MADE_UP_ADDRESS.sub("", body))
         self._reap()
         return answer
 

@@ -1,0 +1,1 @@
+"""The same faults to daskstack and to its peers. docs/peers.md has the method."""

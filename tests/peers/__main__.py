@@ -1,0 +1,105 @@
+"""`python -m tests.peers [NAME]...`"""
+
+import base64
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from tests.bench.measuring import box_on
+from tests.harness import until
+from tests.peers.subjects import Cloudprovider, Daskstack, Jobqueue
+
+PATIENCE_SECONDS = 150
+IDLE_TIMEOUT = "60s"
+SUBJECTS = {
+    "daskstack-aws": ("aws", Daskstack),
+    "dask-cloudprovider": ("aws", Cloudprovider),
+    "daskstack-slurm": ("slurm", Daskstack),
+    "dask-jobqueue": ("slurm", Jobqueue),
+}
+
+
+class Client:
+    def __init__(self, subject, idle_timeout):
+        box = subject.box
+        subnet = box.target.cloud.subnet if box.target.name == "aws" else "127.0.0.0/8"
+        script = Path(__file__).with_name("client.py")
+        self.process = subprocess.Popen(
+            [subject.python, script, str(subnet), subject.code(idle_timeout)],
+            cwd=box.folder,
+            env=box.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._answers = (line[2:].strip() for line in self.process.stdout if line[:2] == "> ")
+        assert next(self._answers, None) == "ready", "the cluster did not start"
+
+    def ask(self, question):
+        print(question, file=self.process.stdin, flush=True)
+        return next(self._answers)
+
+
+@contextmanager
+def started(target, kind, idle_timeout=None):
+    with box_on(target) as box:
+        subject = kind(box)
+        try:
+            yield subject, Client(subject, idle_timeout)
+        finally:
+            subject.close()
+        until(lambda: not subject.machines())
+
+
+def left_after(fault, subject):
+    before = subject.machines()
+    fault()
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    until(lambda: not subject.machines() or time.monotonic() > give_up)
+    return f"{subject.machines()} of {before}"
+
+
+def exposure(subject):
+    texts, groups = zip(*subject.boots(), strict=True)
+    everything, ec2 = "".join(texts), subject.box.target.cloud.backend("ec2")
+    for config in re.findall(r'INHERIT_CONFIG="(.+?)"', everything):
+        everything += base64.urlsafe_b64decode(config).decode()
+    ports = {
+        port
+        for id in set().union(*groups)
+        for rule in ec2.get_security_group_from_id(id).ingress_rules
+        if (rule.ip_range or {}).get("CidrIp") == "0.0.0.0/0"
+        for port in range(int(rule.from_port), int(rule.to_port) + 1)
+    }
+    installs = re.findall(r"(?:apt-get|dnf|yum|pip) install(?: -y)? (.+)", texts[0])
+    packages = yaml.safe_load(texts[0]).get("packages", []) + " ".join(installs).split()
+    yield "Ports open to the world", sorted(ports)
+    yield "Private keys in user data", "PRIVATE KEY" in everything
+    yield "Packages installed at boot", packages
+
+
+def measure(target, kind):
+    with started(target, kind) as (subject, client):
+        if target == "aws":
+            yield from exposure(subject)
+        left = left_after(lambda: subject.signal("scheduler", signal.SIGKILL), subject)
+        yield "Machines left after the scheduler dies", left
+    with started(target, kind) as (subject, client):
+        yield "Machines left after the client is killed", left_after(client.process.kill, subject)
+    with started(target, kind, IDLE_TIMEOUT) as (subject, client):
+        yield "The same, with an idle timeout", left_after(client.process.kill, subject)
+    with started(target, kind) as (subject, client):
+        subject.signal("worker", signal.SIGTERM)
+        until(lambda: client.ask("has a worker left") == "True")
+        yield "Pieces of data lost on SIGTERM", client.ask("lost")
+
+
+for name in sys.argv[1:] or SUBJECTS:
+    for title, result in measure(*SUBJECTS[name]):
+        print(f"| {name} | {title} | {result} |", flush=True)
