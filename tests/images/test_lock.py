@@ -110,6 +110,21 @@ def test_a_requirements_file_with_all_its_features(tmp_path):
     assert not {"pywin32", "attrs", "pulumi", "pytest"} & found.keys()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_requirements_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
+    lines = ["# Café", "  NumPy == 2.1.0\t", "", "Scikit_Learn \\", "  >=1.5  # why"]
+    (file := tmp_path / "requirements.txt").write_bytes(newline.join(lines).encode(encoding))
+    packages = sources.read_lock(file, Platform("amd64"))
+    assert [package.line for package in packages] == ["numpy==2.1.0", "scikit-learn>=1.5"]
+
+
+def test_an_empty_requirements_file_warns(tmp_path, capsys):
+    (file := tmp_path / "requirements.txt").write_text("# A failed export\n")
+    assert sources.read_lock(file, Platform("amd64")) == []
+    assert f"{file} holds no requirements" in capsys.readouterr().err
+
+
 def test_a_files_hashes_are_kept(tmp_path):
     wrong = "sha256:" + "0" * 64
     locked = resolve(write(tmp_path / "r.txt", f"six==1.16.0 \\\n  --hash={wrong}\n"))

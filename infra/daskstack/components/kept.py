@@ -25,6 +25,5 @@ def declare(blueprint: Blueprint, after: Sequence[Resource] = ()) -> Output[str]
 
 def declare_with_network(blueprint: Blueprint) -> Output[str]:
     options = ResourceOptions(parent=blueprint.parent)
-    return declare(
-        blueprint, [resources.Network(blueprint.name, options, identity=blueprint.identity)]
-    )
+    network = resources.Network(blueprint.name, options, identity=blueprint.identity)
+    return declare(blueprint, [network])

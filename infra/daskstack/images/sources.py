@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from daskstack import files
+from daskstack import files, progress
 from daskstack.errors import ConfigError
 from daskstack.images import recipe, scan
 from daskstack.images.uv import redact
@@ -70,7 +70,9 @@ class _Reader:
                 f"requirements: {path} looks like a conda file. Activate that environment and "
                 "use `current`, or give a requirements file."
             )
-        for number, line in _logical_lines(files.read_text(path)):
+        if not (lines := list(_logical_lines(files.read_text(path)))):
+            progress.warn(f"{path} holds no requirements.")
+        for number, line in lines:
             origin = self.origin or f"{path}, line {number}"
             if line.startswith("-"):
                 self._option(line, path.parent, origin)

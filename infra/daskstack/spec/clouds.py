@@ -26,13 +26,13 @@ _HARDWARE = {
 class CloudSpec(ImageSpec):
     start_timeout: v.Timeout = 15 * 60
     region: v.LowerName | None = None
-    """That of `zone`, or else your cloud configuration's."""
+    """That of `zone`; else your AWS config's or `CLOUDSDK_COMPUTE_REGION`; else a US one."""
     zone: v.LowerName | None = None
     """Keep every machine in this zone."""
     worker_vm_types: v.LowerNames = ()
-    """Machine types of one architecture, the preferred first. 4 CPUs, or L4 GPUs if asked for."""
+    """Types of one architecture, the preferred first. By default 4 CPUs, or with L4 GPUs."""
     scheduler_vm_types: v.LowerNames = ()
-    """The first that the zone offers is used. 2 CPUs."""
+    """Types for the scheduler, which takes the first that its zone offers. By default 2 CPUs."""
     worker_disk_size: v.Bytes = 100 * 2**30
     """Each worker's boot disk, which holds the image and, with no local disk, scratch."""
     spot_policy: v.SpotPolicy = "on-demand"

@@ -37,11 +37,11 @@ class Spec(BaseModel):
     n_workers: v.SizeRange = (2, 2)
     """Worker machines. `[min, max]` adapts."""
     max_workers: v.Positive | None = None
-    """The ceiling for scaling, not counting those leaving. 64, or `n_workers` if more."""
+    """The ceiling for scaling, apart from those leaving. By default 64, or `n_workers` if more."""
     worker_processes: v.Positive | None = None
-    """Dask workers on each machine. 1, or one for each GPU."""
+    """Dask workers on each machine. By default 1, or one for each GPU."""
     worker_threads: v.Positive | None = None
-    """Threads in each process. The machine's CPUs over its processes; 1 on a GPU."""
+    """Threads in each process. By default the machine's CPUs over its processes; 1 on a GPU."""
     worker_gpu: v.Count = 0
     """GPUs of each machine. On a cloud, all that its type has."""
     worker_lifetime: v.Timeout = None
@@ -65,7 +65,7 @@ class Spec(BaseModel):
     tags: v.TextMapping = {}
     """Your own labels on every machine. Jobs take none."""
     local_directory: v.Text | None = None
-    """Where scratch goes, if not the node's temporary folder. The node expands `$VARIABLES`."""
+    """Where scratch goes, if not the job's or node's own folder. The node expands `$VARIABLES`."""
 
     @field_validator("dask_config")
     @classmethod
@@ -155,9 +155,9 @@ class SizedSpec(Spec):
     """Targets whose machines are sized by number rather than by type."""
 
     worker_cpu: v.Positive | None = None
-    """CPUs of each machine. Half the host's; in a job, one for each thread."""
+    """CPUs of each machine. By default half the host's; in a job, one for each thread."""
     worker_memory: v.Bytes | None = None
-    """Memory of each machine, split among its processes. Half the host's; in a job, 2GB a CPU."""
+    """Memory of each machine, for all its workers. By default half the host's; 2GB a job's CPU."""
 
     def sizing(self) -> Sizing:
         # Half a host each, so that the default two workers fill it.
@@ -170,7 +170,7 @@ class ImageSpec(Spec):
     image: v.Text | None = None
     """The image that nodes run. Without it, one is built."""
     requirements: v.TextList | None = None
-    """What a built image holds. `current`, and `gpu` too where there are GPUs."""
+    """What a built image holds. By default `current`, and `gpu` too where there are GPUs."""
     base_image: v.Text | None = None
     """What it is built on, if not a pinned `python:3.X-slim`."""
     registry: v.Text | None = None

@@ -77,7 +77,7 @@ class System(ABC):
                 command,
                 input=stdin,
                 capture_output=True,
-                text=True,
+                encoding="utf-8",  # The script is the same bytes in any locale.
                 errors="replace",
                 env=processes.inherited(),
                 timeout=COMMAND_SECONDS,
