@@ -18,15 +18,7 @@ from tests.harness import until
 from tests.harness.targets import docker
 
 # Another login node shares our files and our network, and has its own name and processes.
-ELSEWHERE = [
-    "unshare",
-    "--map-current-user",
-    "--keep-caps",
-    "--uts",
-    "--pid",
-    "--fork",
-    "--mount-proc",
-]
+UNSHARED = ["--map-current-user", "--keep-caps", "--uts", "--pid", "--fork", "--mount-proc"]
 RENAMED = (
     "import os, socket, sys; socket.sethostname('login2'); os.execvp(sys.argv[1], sys.argv[1:])"
 )
@@ -37,10 +29,8 @@ def target(request):
     return available(request.param)
 
 
-def elsewhere(box, *command, **options):
-    return box.run(
-        *ELSEWHERE[1:], sys.executable, "-c", RENAMED, *command, program=ELSEWHERE[0], **options
-    )
+def elsewhere(box, *command):
+    return box.run(*UNSHARED, sys.executable, "-c", RENAMED, *command, program="unshare")
 
 
 @pytest.mark.everywhere
@@ -54,16 +44,14 @@ def test_preview_prints_the_script_and_the_effective_times(box):
         "lsf": ['#BSUB -P "0123"', "-n 4", "-W 00:02"],
     }
     times = "asks for 2m, since queue short allows no more. It is relieved after 1m2s to 1m18s"
-    assert [
-        x for x in [*expected[box.target.name], "module load it", times] if x not in shown
-    ] == []
+    wanted = [*expected[box.target.name], "module load it", times]
+    assert [text for text in wanted if text not in shown] == []
     assert box.leftovers() == []
     assert "nowhere" in box.up(interface="nowhere", status=2).stderr.partition("lo (127.0.0.1)")[0]
     refused = box.up(queue="absent", status=None)
     assert refused.returncode
-    assert any(
-        words in refused.stderr for words in ("invalid partition", "Unknown queue", "No such queue")
-    )
+    refusals = ("invalid partition", "Unknown queue", "No such queue")
+    assert any(words in refused.stderr for words in refusals)
 
 
 def test_pending_jobs_are_waited_for_with_the_reason_and_only_ours_are_cancelled(box):
@@ -74,13 +62,12 @@ def test_pending_jobs_are_waited_for_with_the_reason_and_only_ours_are_cancelled
     up = box.start_up(queue="closed", n_workers=3)
     reasons = ("PartitionDown", "Queue not started", "inactivated")
     assert any(any(reason in line for reason in reasons) for line in up.stderr)
-    queued = until(
-        lambda: (
-            len(found := [m for m in box.status()["machines"] if m["state"] == "queued"]) == 3
-            and found
-        )
-    )
-    assert all(machine["reason"] for machine in queued)
+
+    def three_queued():
+        found = [machine for machine in box.status()["machines"] if machine["state"] == "queued"]
+        return len(found) == 3 and found
+
+    assert all(machine["reason"] for machine in until(three_queued))
     with Cluster.from_name(box.name) as cluster:  # They work until their relief has come.
         assert cluster.get_client().submit(abs, -1).result(timeout=60) == 1
     assert box.ids("worker", "draining") == working

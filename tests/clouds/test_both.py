@@ -52,9 +52,8 @@ def test_a_gpu_cluster_that_is_half_dead_is_emptied_by_plain_pulumi(box, cloud, 
         assert task.result(timeout=120) == "GPU-0"
     assert cloud.unlabelled("team", "ml") == []
     scheduler, worker = box.scheduler(), box.ids("worker").pop()
-    assert (
-        "mkfs.ext4" in [argv[0] for argv in cloud.machines[worker].history] or cloud.name == "gcp"
-    )
+    ran = [argv[0] for argv in cloud.machines[worker].history]
+    assert "mkfs.ext4" in ran or cloud.name == "gcp"
     cloud.faults.add("cloud unreachable")  # So that no node helps.
     box.target.signal(scheduler, signal.SIGKILL)
     box.target.delete(worker)
@@ -76,11 +75,8 @@ def test_the_cloud_keeps_the_deadline_with_every_machine_frozen(box, cloud):
     cloud.clock_skew = 3 * 86400 + 600
     until(lambda: not box.running())
     cloud.await_tick()
-    assert not [
-        left
-        for left in box.leftovers()
-        if left.startswith(("instance i-", "instances ", "volume", "disks "))
-    ]
+    billed = ("instance i-", "instances ", "volume", "disks ")
+    assert not [left for left in box.leftovers() if left.startswith(billed)]
     assert box.status()["machines"] == []
     box.destroy()
     assert box.leftovers() == []

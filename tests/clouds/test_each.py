@@ -13,9 +13,8 @@ def test_what_guardduty_adds_goes_with_the_network(box, cloud):
     box.up(n_workers=0)
     ec2, network = cloud.client("ec2"), cloud.machines[box.scheduler()].record.vpc_id
     made = ec2.create_security_group(GroupName="guard", Description="guard", VpcId=network)
-    ec2.create_tags(
-        Resources=[made["GroupId"]], Tags=[{"Key": "GuardDutyManaged", "Value": "true"}]
-    )
+    tag = {"Key": "GuardDutyManaged", "Value": "true"}
+    ec2.create_tags(Resources=[made["GroupId"]], Tags=[tag])
     box.destroy()
     assert box.leftovers() == []
 

@@ -46,7 +46,8 @@ dask_config:
 @pytest.fixture(scope="module")
 def box(target, tmp_path_factory):
     box = Box(tmp_path_factory.mktemp("shared"), target)
-    (box.folder / "settings.yaml").write_text(SETTINGS + "worker_memory: 2GB" * target.sized)
+    memory = "worker_memory: 2GB" if target.sized else ""
+    (box.folder / "settings.yaml").write_text(SETTINGS + memory)
     with pytest.MonkeyPatch.context() as patch:
         enter(box, patch)
         try:

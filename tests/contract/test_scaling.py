@@ -43,8 +43,11 @@ def test_failure_restarts_are_routine_and_have_a_recorded_cause(box, start):
     # A cloud's machine has what its type has, so there the limit is a small share of that.
     share = 600e6 / psutil.virtual_memory().total
     config = {"distributed.scheduler.allowed-failures": 0}
-    config |= {} if box.target.sized else {"distributed.worker.memory.terminate": share}
-    memory = {"worker_memory": "600MB"} if box.target.sized else {}
+    memory = {}
+    if box.target.sized:
+        memory["worker_memory"] = "600MB"
+    else:
+        config["distributed.worker.memory.terminate"] = share
     _, client = start(n_workers=1, dask_config=config, **memory)
 
     def hog():
@@ -76,8 +79,7 @@ def test_a_crash_loop_backs_off_and_fails_up_with_its_cause(box):
 
 def test_workers_that_cannot_reach_each_other_are_not_ready(box):
     deaf = "def dask_setup(worker):\n    del worker.handlers['get_data']\n"
-    failure = box.up(
-        dask_config={"distributed.worker.preload": [deaf]}, connect_timeout="20s", status=1
-    )
+    config = {"distributed.worker.preload": [deaf]}
+    failure = box.up(dask_config=config, connect_timeout="20s", status=1)
     assert "could not pass a result to each other" in failure.stderr
     assert box.leftovers() == []

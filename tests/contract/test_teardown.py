@@ -38,9 +38,8 @@ def test_plain_destroy_takes_machines_that_the_state_never_heard_of(box):
     # The state as an `up` killed in the middle of creating the scheduler leaves it.
     state = json.loads(box.pulumi("stack", "export").stdout)
     resources = state["deployment"]["resources"]
-    del resources[
-        [r["type"].endswith((":Scheduler", ":Instance")) for r in resources].index(True) :
-    ]
+    is_scheduler = [r["type"].endswith((":Scheduler", ":Instance")) for r in resources]
+    del resources[is_scheduler.index(True) :]
     (box.folder / "state.json").write_text(json.dumps(state))
     box.pulumi("stack", "import", "--file", "state.json")
     assert box.running()
@@ -76,9 +75,8 @@ def test_only_a_dead_local_holders_lock_is_recovered(box):
 
     def hold(host, pid, age=0):
         taken = datetime.fromtimestamp(time.time() - age, UTC).isoformat()
-        lock.write_text(
-            json.dumps({"pid": pid, "username": "ann", "hostname": host, "timestamp": taken})
-        )
+        holder = {"pid": pid, "username": "ann", "hostname": host, "timestamp": taken}
+        lock.write_text(json.dumps(holder))
 
     hold("elsewhere", 1, age=7200)
     refusal = box.destroy(status=1).stderr

@@ -144,9 +144,8 @@ class Bridge(proto.ResourceProviderServicer):
         config = inputs and upstream.to_config(inputs, block)
         common = {"type_name": name, "prior_state": pack(prior), "config": pack(config)}
         proposed = pack(upstream.propose(prior, config, block))
-        return self.upstream.call(
-            "PlanResourceChange", proposed_new_state=proposed, **common
-        ), common
+        plan = self.upstream.call("PlanResourceChange", proposed_new_state=proposed, **common)
+        return plan, common
 
     def _apply(self, request, context, prior, inputs):
         name, block = self._resource(request)
@@ -155,9 +154,8 @@ class Bridge(proto.ResourceProviderServicer):
             self.upstream.call("ValidateResourceTypeConfig", type_name=name, config=config)
         plan, common = self._plan(name, block, prior, revealed(inputs))
         planned = {"planned_state": plan.planned_state, "planned_private": plan.planned_private}
-        state = unpack(
-            self.upstream.call("ApplyResourceChange", context, **planned, **common).new_state
-        )
+        reply = self.upstream.call("ApplyResourceChange", context, **planned, **common)
+        state = unpack(reply.new_state)
         return state, inputs and _outputs(inputs, state)
 
 
@@ -173,9 +171,8 @@ def _outputs(inputs, state):
     kept = json.dumps(state)
     if next(iter(upstream.SECRET)) in json.dumps(inputs):
         kept = upstream.SECRET | {"value": kept}
-    return json_format.ParseDict(
-        upstream.to_outputs(inputs, state) | {STATE: kept}, struct_pb2.Struct()
-    )
+    outputs = upstream.to_outputs(inputs, state) | {STATE: kept}
+    return json_format.ParseDict(outputs, struct_pb2.Struct())
 
 
 def serve(binary, prefix, address):

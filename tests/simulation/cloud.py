@@ -89,9 +89,8 @@ class Cloud:
     def environment(self):
         """Under which a client reaches this cloud, and no other host."""
         trusted = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE")
-        return (
-            self.proxy() | dict.fromkeys(trusted, str(self.gateway.authority)) | {"UV_OFFLINE": "1"}
-        )
+        authority = dict.fromkeys(trusted, str(self.gateway.authority))
+        return self.proxy() | authority | {"UV_OFFLINE": "1"}
 
     def proxy(self):
         through, around = f"http://{self.gateway.address}", f"{self.subnet[1]},127.0.0.1"
@@ -176,9 +175,9 @@ class Cloud:
     def _route(self, request):
         machine = self.machine_at(request.remote_addr)
         if request.path == "/host":
-            return reply(
-                self._guarded(lambda: machine.run(**request.get_json(True))) if machine else [1, ""]
-            )
+            if not machine:
+                return reply([1, ""])
+            return reply(self._guarded(lambda: machine.run(**request.get_json(True))))
         if request.host == ADDRESS_SERVICE:
             return reply(f"{self.user_address}\n")
         if request.host == MIRROR:
@@ -193,9 +192,8 @@ class Cloud:
         """An internal network has no route out, so no machine can reach anything real."""
         name = f"simulation-{secrets.token_hex(4)}"
         for _ in range(20):
-            subnet = ipaddress.ip_network(
-                f"10.{random.randint(200, 250)}.{random.randrange(256)}.0/24"
-            )
+            block = f"10.{random.randint(200, 250)}.{random.randrange(256)}.0/24"
+            subnet = ipaddress.ip_network(block)
             pools = IPAMConfig(pool_configs=[IPAMPool(str(subnet), gateway=str(subnet[1]))])
             with suppress(APIError):
                 self.engine.create_network(name, internal=True, ipam=pools, labels=self.labels)
@@ -221,15 +219,9 @@ class Cloud:
         command = shlex.join([sys.executable, "-IS", str(HERE / "plugin.py"), str(address)])
         (folder / plugin).write_text(f"#!/bin/sh\nexec {command}\n")
         (folder / plugin).chmod(0o755)
+        binary = conda_program(self.provider)
         bridge = subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "tests.simulation.bridge",
-                conda_program(self.provider),
-                prefix,
-                address,
-            ],
+            [sys.executable, "-m", "tests.simulation.bridge", binary, prefix, address],
             cwd=ROOT,
             env={"PATH": os.environ["PATH"], "GRPC_VERBOSITY": "NONE"},
             stdin=subprocess.PIPE,

@@ -61,19 +61,10 @@ class Gateway(ThreadingHTTPServer):
     def _sign(self, subject, extension):
         issuer, name = (x509.Name.from_rfc4514_string(f"CN={n}") for n in ("simulation", subject))
         now, public = datetime.now(UTC), self._key.public_key()
-        builder = x509.CertificateBuilder(
-            issuer,
-            name,
-            public,
-            x509.random_serial_number(),
-            now - timedelta(1),
-            now + timedelta(9),
-        )
-        return (
-            builder.add_extension(extension, False)
-            .sign(self._key, hashes.SHA256())
-            .public_bytes(PEM)
-        )
+        serial, start, end = x509.random_serial_number(), now - timedelta(1), now + timedelta(9)
+        builder = x509.CertificateBuilder(issuer, name, public, serial, start, end)
+        certificate = builder.add_extension(extension, False).sign(self._key, hashes.SHA256())
+        return certificate.public_bytes(PEM)
 
 
 class _Handler(BaseHTTPRequestHandler):

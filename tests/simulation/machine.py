@@ -77,6 +77,7 @@ class Machine:
         ]
         init = "\n".join([*disks, *map(shlex.join, document["runcmd"]), "exec sleep 86400"])
         engine, cloud = self.engine, self.cloud
+        endpoint = {"IPAMConfig": {"IPv4Address": self.address}}
         with self._lock:
             if not self.alive:
                 return
@@ -94,11 +95,7 @@ class Machine:
                     binds=[f"{cloud.programs}:/host:ro"],
                     dns=["127.0.0.1"],
                 ),
-                networking_config={
-                    "EndpointsConfig": {
-                        cloud.network: {"IPAMConfig": {"IPv4Address": self.address}}
-                    }
-                },
+                networking_config={"EndpointsConfig": {cloud.network: endpoint}},
                 use_config_proxy=False,
             )["Id"]
             engine.put_archive(self.host, "/", _archive(self.files | self.written))
@@ -130,11 +127,10 @@ class Machine:
     def connections(self):
         """Who is connected to which port of ours, as the kernel has it."""
         try:
-            rows = [
-                row.split() for row in Path(f"/proc/{self.pid}/net/tcp").read_text().splitlines()
-            ]
+            table = Path(f"/proc/{self.pid}/net/tcp").read_text()
         except OSError:
             return set()
+        rows = [row.split() for row in table.splitlines()]
         listening = {row[1][-4:] for row in rows if row[3] == "0A"}
         return {
             (socket.inet_ntoa(bytes.fromhex(row[2][:8])[::-1]), int(row[1][-4:], 16))
@@ -231,12 +227,12 @@ class Machine:
         with self._lock:
             if not self.alive:
                 return
+            image = self.cloud.registry.local(options.image)
+            given = dict(entry.split("=", 1) for entry in options.env)
             self.node = engine.create_container(
-                self.cloud.registry.local(options.image),
+                image,
                 options.command,
-                environment=dict(e.split("=", 1) for e in options.env)
-                | self.node_environment()
-                | QUIET_DASK,
+                environment=given | self.node_environment() | QUIET_DASK,
                 labels=self.cloud.labels,
                 volumes=[v.split(":")[1] for v in options.volume if "nvidia" not in v],
                 stop_signal=options.stop_signal,

@@ -32,11 +32,8 @@ def jobs():
 
 
 def directives(script, prefix):
-    return [
-        word
-        for line in re.findall(rf"^{prefix} (.*)", script, re.MULTILINE)
-        for word in shlex.split(line)
-    ]
+    lines = re.findall(rf"^{prefix} (.*)", script, re.MULTILINE)
+    return [word for line in lines for word in shlex.split(line)]
 
 
 def submit(script, name, queue, minutes, output, variable, suffix=""):
@@ -48,18 +45,9 @@ def submit(script, name, queue, minutes, output, variable, suffix=""):
     (FOLDER / f"{id}.sh").write_text(script)
     (FOLDER / f"{id}.json").write_text(json.dumps(job))
     if not job["waiting"]:
+        command = ["execute", id, variable, str(minutes), output]
         subprocess.Popen(
-            [
-                sys.executable,
-                "-IS",
-                __file__,
-                FOLDER,
-                "execute",
-                id,
-                variable,
-                str(minutes),
-                output,
-            ],
+            [sys.executable, "-IS", __file__, FOLDER, *command],
             start_new_session=True,
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
         )
@@ -85,9 +73,8 @@ def execute(id, variable, minutes, output):
                     os.kill(pid, number)
 
     limit = time.monotonic() + 60 * float(minutes)
-    while (
-        shell.poll() is None and time.monotonic() < limit and not (FOLDER / f"{id}.cancel").exists()
-    ):
+    cancelled = FOLDER / f"{id}.cancel"
+    while shell.poll() is None and time.monotonic() < limit and not cancelled.exists():
         time.sleep(0.2)
     if time.monotonic() >= limit:
         (FOLDER / f"{id}.overran").touch()
@@ -101,9 +88,10 @@ def execute(id, variable, minutes, output):
 def cancel(ids, unknown):
     known = {job["id"]: job for job in jobs()}
     for id in known.keys() & set(ids):
-        (FOLDER / f"{id}.json").unlink() if known[id]["waiting"] else (
-            FOLDER / f"{id}.cancel"
-        ).touch()
+        if known[id]["waiting"]:
+            (FOLDER / f"{id}.json").unlink()
+        else:
+            (FOLDER / f"{id}.cancel").touch()
     sys.exit("\n".join(unknown.format(id) for id in ids if id not in known) or None)
 
 
@@ -114,13 +102,9 @@ def qsub(*arguments):
     if (queue := options.get("-q", "normal")) not in MINUTES:
         sys.exit("qsub: Unknown queue")
     hours, minutes = map(int, re.search(r"walltime=(\d+):(\d\d):00", resources).groups())
-    if 60 * hours + minutes > MINUTES[queue]:
+    if (walltime := 60 * hours + minutes) > MINUTES[queue]:
         sys.exit("qsub: Job violates queue and/or server resource limits")
-    print(
-        submit(
-            script, options["-N"], queue, 60 * hours + minutes, options["-o"], "PBS_JOBID", ".head"
-        )
-    )
+    print(submit(script, options["-N"], queue, walltime, options["-o"], "PBS_JOBID", ".head"))
 
 
 def qselect(_option, _user):
@@ -140,9 +124,8 @@ def qstat(*arguments):
         name = f"    Job_Name = {job['name']}"
         state = "Q\n    comment = Not Running: Queue not started." if job["waiting"] else "R"
         print(f"Job Id: {job['id']}\n{name[:60]}\n\t{name[60:]}\n    job_state = {state}\n")
-    sys.exit(
-        "\n".join(f"qstat: Unknown Job Id {id}" for id in arguments[1:] if id not in known) or None
-    )
+    unknown = [id for id in arguments[1:] if id not in known]
+    sys.exit("\n".join(f"qstat: Unknown Job Id {id}" for id in unknown) or None)
 
 
 def qdel(*ids):
@@ -157,20 +140,18 @@ def bsub(*arguments):
     if (queue := options.get("-q", "normal")) not in MINUTES:
         sys.exit(f"{queue}: No such queue. Job not submitted.")
     hours, minutes = map(int, options["-W"].split(":"))
-    if 60 * hours + minutes > MINUTES[queue]:
+    if (walltime := 60 * hours + minutes) > MINUTES[queue]:
         sys.exit("RUNLIMIT: Cannot exceed queue's hard limit(s). Job not submitted.")
-    id = submit(script, options["-J"], queue, 60 * hours + minutes, options["-o"], "LSB_JOBID")
+    id = submit(script, options["-J"], queue, walltime, options["-o"], "LSB_JOBID")
     print(f"Job <{id}> is submitted to queue <{queue}>.")
 
 
 def bjobs(_noheader, _option, columns):
     assert columns == "jobid stat job_name pend_reason delimiter='|'"
     for job in (found := list(jobs())):
-        state, why = (
-            ("PEND", "The queue is inactivated by the administrator")
-            if job["waiting"]
-            else ("RUN", "-")
-        )
+        state, why = "RUN", "-"
+        if job["waiting"]:
+            state, why = "PEND", "The queue is inactivated by the administrator"
         print(job["id"], state, job["name"], why, sep="|")
     sys.exit(None if found else "No unfinished job found")
 
@@ -183,7 +164,7 @@ def bqueues(_long, *names):
     for name in names or MINUTES:
         if name not in MINUTES:
             sys.exit(f"{name}: No such queue")
-        default = "  This is the default queue." * (name == "normal")
+        default = "  This is the default queue." if name == "normal" else ""
         print(f"QUEUE: {name}\n  -- A queue.{default}\n\n RUNLIMIT\n {MINUTES[name]:.1f} min\n")
 
 

@@ -60,15 +60,15 @@ def rehearse(box, file, checked):
     with Cluster.from_name(box.name) as cluster:
         client = cluster.get_client()
         held = client.scatter(data := [os.urandom(100_000) for _ in range(8)])
-        print(f"\nThe cloud gives {(leaving := min(workers()))} notice.", flush=True)
+        leaving = min(workers())
+        print(f"\nThe cloud gives {leaving} notice.", flush=True)
         cloud.machines[leaving].notice = True
         until(lambda: leaving not in cloud.machines and len(workers()) == 2)
         assert client.gather(held) == data
         print("It has been replaced, and no data was lost.")
     daskstack("status", box.name)
-    for stack in sorted(
-        json.loads(box.run("ls", "--json").stdout), key=lambda row: row["state"] == "registry"
-    ):
+    stacks = json.loads(box.run("ls", "--json").stdout)
+    for stack in sorted(stacks, key=lambda row: row["state"] == "registry"):
         daskstack("destroy", stack["name"], "--yes")
     daskstack("sweep", "-f", file)
     assert box.leftovers() == [], box.leftovers()

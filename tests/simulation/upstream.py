@@ -48,9 +48,8 @@ class Upstream:
     def call(self, name, context=None, **fields):
         """The call ends with `context`, as it would if the provider died with its engine."""
         method = self._methods[name]
-        request, response = map(
-            message_factory.GetMessageClass, (method.input_type, method.output_type)
-        )
+        request = message_factory.GetMessageClass(method.input_type)
+        response = message_factory.GetMessageClass(method.output_type)
         stub = self._channel.unary_unary(
             f"/tfplugin5.Provider/{name}", request.SerializeToString, response.FromString
         )
@@ -61,9 +60,8 @@ class Upstream:
             reply = pending.result()
         except grpc.RpcError as error:
             self._log.seek(0)
-            raise RefusedError(
-                f"{error} {self._log.read().partition('panic:')[2][:2000]}"
-            ) from None
+            panic = self._log.read().partition("panic:")[2][:2000]
+            raise RefusedError(f"{error} {panic}") from None
         if errors := [f"{d.summary} {d.detail}" for d in reply.diagnostics if d.severity == 1]:
             raise RefusedError("; ".join(errors))
         return reply

@@ -67,9 +67,8 @@ def test_a_sites_config_with_old_names(local_box):
         "job_directives_skip": ["--mem"],
     }
     assert "#   scheduler_options.dashboard_address\n#   extra: workers drain" in printed
-    assert (
-        "sets nothing under cloudprovider.gcp" in migrate(local_box, file, "gcp", status=2).stderr
-    )
+    refusal = migrate(local_box, file, "gcp", status=2).stderr
+    assert "sets nothing under cloudprovider.gcp" in refusal
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,8 @@ def digest(files: Files) -> str:
     total = hashlib.sha256()
     for name in sorted(files):
         if not name.endswith(".dist-info/RECORD"):  # It hashes what we do not ship.
-            total.update(
-                f"{name}\0".encode() + hashlib.sha256(_portable(name, files[name])).digest()
-            )
+            content = hashlib.sha256(_portable(name, files[name])).digest()
+            total.update(f"{name}\0".encode() + content)
     return total.hexdigest()
 
 

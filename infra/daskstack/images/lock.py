@@ -179,7 +179,8 @@ def _compile(wants: Wants, own: Iterable[str], platform: Platform, forced: bool)
     with tempfile.TemporaryDirectory() as work:
         for option, lines in inputs.items():
             Path(work, option.strip("-")).write_text("\n".join(lines))
-            options += [option, f"{work}/{option.strip('-')}"] if lines else []
+            if lines:
+                options += [option, f"{work}/{option.strip('-')}"]
         Path(work, "wanted.in").write_text("\n".join(_lines(wants.packages)))
         uv.run("pip", "compile", Path(work, "wanted.in"), *options, index=wants.index)
         return Path(work, "output-file").read_text()

@@ -120,15 +120,8 @@ def _stamps(found: Iterable[Path]) -> str:
 
 def source_files(root: Path) -> list[Path]:
     """All but the folders that hold no source: those may be huge."""
-    command = [
-        "git",
-        "ls-files",
-        "-z",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-    ]
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    command = ["git", "ls-files", *options]
     ignored = set()
     with suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=60)

@@ -63,9 +63,8 @@ class RegistryBuilder:
             "digest": self._destination.push_blob(str(packed)),
             "size": packed.stat().st_size,
         }
-        config = config | {
-            "rootfs": {"type": "layers", "diff_ids": [*config["rootfs"]["diff_ids"], diff_id]}
-        }
+        diff_ids = [*config["rootfs"]["diff_ids"], diff_id]
+        config = config | {"rootfs": {"type": "layers", "diff_ids": diff_ids}}
         if config.get("history"):
             config["history"] = [*config["history"], {"created_by": f"daskstack: {layer.stem}"}]
         manifest = manifest | {"mediaType": kind, "layers": [*manifest["layers"], added]}

@@ -60,11 +60,9 @@ class BatchSpec(SizedSpec):
 
     def hardware(self, role: Role) -> dict[str, Any]:
         if role == "worker":
-            return self.model_dump(
-                mode="json", include={"queue", "walltime", "interface", *_OF_A_JOB}
-            )
-        of_a_job = self.model_dump(
-            mode="json", include=_OF_A_JOB if self.scheduler_queue else set()
-        )
+            keys = {"queue", "walltime", "interface", *_OF_A_JOB}
+            return self.model_dump(mode="json", include=keys)
+        keys = _OF_A_JOB if self.scheduler_queue else set()
+        of_a_job = self.model_dump(mode="json", include=keys)
         interface = self.scheduler_interface or self.interface
         return of_a_job | {"scheduler_queue": self.scheduler_queue, "interface": interface}

@@ -152,7 +152,8 @@ class _Reader:
     def _build_mapping(self, node: yaml.MappingNode, typed: bool) -> dict[str, Any]:
         # At the top of a file, `n-workers` and `n_workers` are one key.
         spelling = canonical if self.holds_settings else str
-        self.holds_settings, seen = False, set()
+        self.holds_settings = False
+        seen = set()
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:

@@ -55,7 +55,7 @@ def _read_duration(value: object) -> float:
     return sum(float(count) * _SECONDS[unit] for count, unit in parts)
 
 
-def parse_timeout(value: object) -> float | None:
+def _parse_timeout(value: object) -> float | None:
     if isinstance(value, str) and value.strip().lower() == "none":
         return None
     return parse_duration(value)
@@ -75,7 +75,7 @@ def parse_bytes(value: object) -> int:
     return int(size)
 
 
-def parse_count(value: object, least: int = 0) -> int:
+def _parse_count(value: object, least: int = 0) -> int:
     match = re.fullmatch(r"(\d{1,6})(\.0*)?", str(value).strip())
     if not match or int(match[1]) < least:
         raise ValueError(f"is not a whole number from {least} to 999999. Write it like 4")
@@ -85,7 +85,7 @@ def parse_count(value: object, least: int = 0) -> int:
 def parse_size_range(value: object) -> tuple[int, int]:
     bounds = value if isinstance(value, list | tuple) else [value, value]
     try:
-        minimum, maximum = map(parse_count, bounds)
+        minimum, maximum = map(_parse_count, bounds)
     except ValueError:
         raise ValueError("is not a count or a range. Write it like 4, or [1, 20]") from None
     if minimum > maximum:
@@ -93,57 +93,57 @@ def parse_size_range(value: object) -> tuple[int, int]:
     return minimum, maximum
 
 
-def parse_text(value: object) -> str:
+def _parse_text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or not _is_portable(value):
         raise ValueError("is not text. Give one value, in quotes")
     return value.strip()
 
 
-def parse_text_list(value: object) -> tuple[str, ...]:
+def _parse_text_list(value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple) else [value]
     if not items:
         raise ValueError("is empty. Give at least one item, or leave the key out")
-    return tuple(map(parse_text, items))
+    return tuple(map(_parse_text, items))
 
 
-def parse_names(value: object) -> tuple[str, ...]:
+def _parse_names(value: object) -> tuple[str, ...]:
     """Names hold no comma or space, so `a,b` is a list too."""
-    items = " ".join(parse_text_list(value)).replace(",", " ").split()
+    items = " ".join(_parse_text_list(value)).replace(",", " ").split()
     if not items or not all(re.fullmatch(r"[\w.:/-]+", item, re.ASCII) for item in items):
         raise ValueError("is not a name, or a list of names. Write it like a, or [a, b]")
     return tuple(dict.fromkeys(items))
 
 
-def parse_name(value: object) -> str:
-    first, *others = parse_names(value)
+def _parse_name(value: object) -> str:
+    first, *others = _parse_names(value)
     if others:
         raise ValueError(f"is more than one name. Give one, such as {first}")
     return first
 
 
-def parse_word(value: object) -> str:
-    text = parse_text(str(value) if type(value) is int else value)  # An account may be a number.
+def _parse_word(value: object) -> str:
+    text = _parse_text(str(value) if type(value) is int else value)  # An account may be a number.
     if not re.fullmatch(r"[\w.,:@/+][\w.,:@/+-]*", text):
         raise ValueError("is not one word. Use letters, digits and .,:@/+-")
     return text
 
 
-def parse_lines(value: object) -> tuple[str, ...]:
+def _parse_lines(value: object) -> tuple[str, ...]:
     return tuple(
-        line for item in parse_text_list(value) for line in item.splitlines() if line.strip()
+        line for item in _parse_text_list(value) for line in item.splitlines() if line.strip()
     )
 
 
-def parse_buckets(value: object) -> tuple[str, ...]:
-    names = [re.sub(r"^(s3|gs|gcs)://|/$", "", name) for name in parse_names(value)]
+def _parse_buckets(value: object) -> tuple[str, ...]:
+    names = [re.sub(r"^(s3|gs|gcs)://|/$", "", name) for name in _parse_names(value)]
     for name in names:
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", name):
             raise ValueError(f"has {name}, which is not a bucket's name. Give no path after it")
     return tuple(dict.fromkeys(names))
 
 
-def parse_ranges(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_parse_range(name.lower()) for name in parse_names(value)))
+def _parse_ranges(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_parse_range(name.lower()) for name in _parse_names(value)))
 
 
 def _parse_range(text: str) -> str:
@@ -168,7 +168,7 @@ def parse_flag(value: object) -> bool:
     return text in ("true", "yes", "on")
 
 
-def parse_spot_policy(value: object) -> str:
+def _parse_spot_policy(value: object) -> str:
     text = str(value).strip().lower().replace("_", "-")
     if text not in ("on-demand", "spot"):
         raise ValueError(
@@ -177,14 +177,14 @@ def parse_spot_policy(value: object) -> str:
     return text
 
 
-def parse_roles(value: object) -> dict[str, str]:
-    roles = parse_text_mapping(value)
+def _parse_roles(value: object) -> dict[str, str]:
+    roles = _parse_text_mapping(value)
     if roles.keys() != {"scheduler", "worker", "deadline"} or not all(roles.values()):
         raise ValueError("must name three: {scheduler: A, worker: B, deadline: C}")
     return roles
 
 
-def parse_text_mapping(value: object) -> dict[str, str]:
+def _parse_text_mapping(value: object) -> dict[str, str]:
     texts = {}
     for key, item in _mapping(value).items():
         if not key or "=" in key or not _is_portable(key):
@@ -200,7 +200,7 @@ def parse_text_mapping(value: object) -> dict[str, str]:
     return texts
 
 
-def parse_json_mapping(value: object) -> dict[str, Any]:
+def _parse_json_mapping(value: object) -> dict[str, Any]:
     try:
         plain: dict[str, Any] = json.loads(json.dumps(_mapping(value), allow_nan=False))
     except (TypeError, ValueError) as error:
@@ -219,25 +219,25 @@ def _is_portable(text: str) -> bool:
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
-Timeout = Annotated[float | None, BeforeValidator(parse_timeout)]
+Timeout = Annotated[float | None, BeforeValidator(_parse_timeout)]
 Bytes = Annotated[int, BeforeValidator(parse_bytes)]
-Count = Annotated[int, BeforeValidator(lambda value: parse_count(value))]
-Positive = Annotated[int, BeforeValidator(lambda value: parse_count(value, least=1))]
+Count = Annotated[int, BeforeValidator(lambda value: _parse_count(value))]
+Positive = Annotated[int, BeforeValidator(lambda value: _parse_count(value, least=1))]
 SizeRange = Annotated[tuple[int, int], BeforeValidator(parse_size_range)]
-Text = Annotated[str, BeforeValidator(parse_text)]
-TextList = Annotated[tuple[str, ...], BeforeValidator(parse_text_list)]
-TextMapping = Annotated[dict[str, str], BeforeValidator(parse_text_mapping)]
-JsonMapping = Annotated[dict[str, Any], BeforeValidator(parse_json_mapping)]
-Name = Annotated[str, BeforeValidator(parse_name)]
-Names = Annotated[tuple[str, ...], BeforeValidator(parse_names)]
-LowerName = Annotated[str, BeforeValidator(lambda value: parse_name(value).lower())]
+Text = Annotated[str, BeforeValidator(_parse_text)]
+TextList = Annotated[tuple[str, ...], BeforeValidator(_parse_text_list)]
+TextMapping = Annotated[dict[str, str], BeforeValidator(_parse_text_mapping)]
+JsonMapping = Annotated[dict[str, Any], BeforeValidator(_parse_json_mapping)]
+Name = Annotated[str, BeforeValidator(_parse_name)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names)]
+LowerName = Annotated[str, BeforeValidator(lambda value: _parse_name(value).lower())]
 LowerNames = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [name.lower() for name in parse_names(value)])
+    tuple[str, ...], BeforeValidator(lambda value: [name.lower() for name in _parse_names(value)])
 ]
-Buckets = Annotated[tuple[str, ...], BeforeValidator(parse_buckets)]
-Ranges = Annotated[tuple[str, ...], BeforeValidator(parse_ranges)]
+Buckets = Annotated[tuple[str, ...], BeforeValidator(_parse_buckets)]
+Ranges = Annotated[tuple[str, ...], BeforeValidator(_parse_ranges)]
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
-SpotPolicy = Annotated[str, BeforeValidator(parse_spot_policy)]
-Roles = Annotated[dict[str, str], BeforeValidator(parse_roles)]
-Word = Annotated[str, BeforeValidator(parse_word)]
-Lines = Annotated[tuple[str, ...], BeforeValidator(parse_lines)]
+SpotPolicy = Annotated[str, BeforeValidator(_parse_spot_policy)]
+Roles = Annotated[dict[str, str], BeforeValidator(_parse_roles)]
+Word = Annotated[str, BeforeValidator(_parse_word)]
+Lines = Annotated[tuple[str, ...], BeforeValidator(_parse_lines)]

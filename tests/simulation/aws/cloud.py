@@ -81,9 +81,8 @@ class Aws(Console, Cloud):
         return boto3.Session(key, "x").client(service, region, endpoint_url=address)
 
     def backend(self, service, account=ACCOUNT, region=REGION):
-        return moto.backends.get_backend(service)[account][
-            "global" if service in ("iam", "s3") else region
-        ]
+        scope = "global" if service in ("iam", "s3") else region
+        return moto.backends.get_backend(service)[account][scope]
 
     def instance_type(self, name):
         return INSTANCE_TYPES[name]
@@ -226,9 +225,8 @@ class Aws(Console, Cloud):
         if call.operation == "TerminateInstances":
             (id,) = params["InstanceIds"]
             tags = call.backend.get_instance(id).get_tags()
-            return f"{stem}:instance/{id}", {
-                f"aws:ResourceTag/{t['key']}": t["value"] for t in tags
-            }
+            context = {f"aws:ResourceTag/{tag['key']}": tag["value"] for tag in tags}
+            return f"{stem}:instance/{id}", context
         if call.service != "autoscaling" or call.operation.startswith("Describe"):
             return ("*",)
         if "InstanceId" in params and not self.groups.holding(call):
@@ -239,12 +237,8 @@ class Aws(Console, Cloud):
     # Calls that replace moto's, or refuse where it would not. None lets moto go on.
 
     def GetServiceQuota(self, call):
-        limit = (
-            0
-            if "zero quota" in self.faults and call.params["QuotaCode"] != "L-1216C47A"
-            else 10_000
-        )
-        return {"Quota": {"QuotaName": "Running instances", "Value": float(limit)}}
+        none = "zero quota" in self.faults and call.params["QuotaCode"] != "L-1216C47A"
+        return {"Quota": {"QuotaName": "Running instances", "Value": 0.0 if none else 10_000.0}}
 
     def GetParameter(self, call):
         return {"Parameter": {"Value": "ami-newer"}} if "newer images" in self.faults else None
@@ -269,9 +263,8 @@ class Aws(Console, Cloud):
 
     def DeleteSecurityGroup(self, call):
         id = call.params["GroupId"]
-        naming = [
-            g for g in call.backend.describe_security_groups() if g.id != id and _names(g, id)
-        ]
+        groups = call.backend.describe_security_groups()
+        naming = [group for group in groups if group.id != id and _names(group, id)]
         if naming or any(id in machine.groups for machine in self.machines.values()):
             raise refusal("DependencyViolation", f"resource {id} has a dependent object")
 
@@ -304,19 +297,16 @@ class Aws(Console, Cloud):
     def _due_schedules(self, account, region):
         for group in self.backend("scheduler", account, region).schedule_groups.values():
             for schedule in group.schedules.values():
-                when = datetime.fromisoformat(schedule.schedule_expression[3:-1]).replace(
-                    tzinfo=UTC
-                )
-                due = (
-                    schedule.state == "ENABLED" and when.timestamp() < time.time() + self.clock_skew
-                )
+                written = datetime.fromisoformat(schedule.schedule_expression[3:-1])
+                when = written.replace(tzinfo=UTC)
+                enabled = schedule.state == "ENABLED"
+                due = enabled and when.timestamp() < time.time() + self.clock_skew
                 if due and (schedule.arn, when) not in self._fired:
                     self._fired.add((schedule.arn, when))
                     role = self.backend("iam", account).get_role_by_arn(schedule.target["RoleArn"])
                     source = {"aws:SourceArn": group.arn, "aws:SourceAccount": account}
-                    if iam.trusts(
-                        role.assume_role_policy_document, "scheduler.amazonaws.com", source
-                    ):
+                    policy = role.assume_role_policy_document
+                    if iam.trusts(policy, "scheduler.amazonaws.com", source):
                         yield schedule, region
                     else:
                         self.violate(f"{role.name} does not trust {schedule.arn}")
@@ -349,10 +339,8 @@ class Aws(Console, Cloud):
         ec2 = machine.record.ec2_backend
         tables = ec2.describe_route_tables(filters={"vpc-id": [machine.record.vpc_id]})
         routed = any(route.gateway for table in tables for route in table.routes)
-        ours = any(
-            tag["key"].startswith("daskstack")
-            for tag in ec2.get_vpc(machine.record.vpc_id).get_tags()
-        )
+        tags = ec2.get_vpc(machine.record.vpc_id).get_tags()
+        ours = any(tag["key"].startswith("daskstack") for tag in tags)
         return self._rules(machine, "egress") and (not ours or (routed and machine.public_address))
 
     def _rules(self, machine, direction):

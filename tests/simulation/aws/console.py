@@ -14,13 +14,12 @@ class Console:
             return {
                 f"{kind} {name}"
                 for account, region in self._places
-                for kind, names in self._holdings(
-                    partial(self.backend, account=account, region=region)
-                )
+                for kind, names in self._holdings(account, region)
                 for name in names
             }
 
-    def _holdings(self, backend):
+    def _holdings(self, account, region):
+        backend = partial(self.backend, account=account, region=region)
         ec2 = backend("ec2")
         return {
             "instance": [each.id for each in ec2.all_instances() if each.state != "terminated"],

@@ -9,11 +9,11 @@ from tests.simulation.aws.refusal import refusal
 
 RETRY_SECONDS = 5
 
-FakeAutoScalingGroup.set_desired_capacity = lambda group, size: setattr(
-    group, "desired_capacity", group.min_size if size is None else size
-)
-AutoScalingBackend.notify_terminate_instances = lambda backend, ids: None
 _moto_update = FakeAutoScalingGroup.update
+
+
+def _set_desired_capacity(group, size):
+    group.desired_capacity = group.min_size if size is None else size
 
 
 def _update(group, *arguments, **given):
@@ -23,7 +23,9 @@ def _update(group, *arguments, **given):
     group.mixed_instances_policy = group.mixed_instances_policy or policy
 
 
+FakeAutoScalingGroup.set_desired_capacity = _set_desired_capacity
 FakeAutoScalingGroup.update = _update
+AutoScalingBackend.notify_terminate_instances = lambda backend, ids: None
 
 
 class Groups:
@@ -44,8 +46,9 @@ class Groups:
                     "ActivityId": str(uuid.uuid4()),
                     "StatusCode": "Failed",
                     "StatusMessage": why,
+                    "StartTime": datetime.now(UTC),
                 }
-                return failures.insert(0, failure | {"StartTime": datetime.now(UTC)})
+                return failures.insert(0, failure)
 
     def _launch(self, group):
         """Returns why it could not, if it could not."""

@@ -23,15 +23,15 @@ class Instance(Machine):
         assert launch["MetadataOptions"]["HttpTokens"] == "required"
         assert launch["BlockDeviceMappings"][0]["Ebs"]["Encrypted"]
         gpus = sum(gpu["Count"] for gpu in described.get("GpuInfo", {}).get("Gpus", []))
-        super().__init__(
-            cloud, record.id, user_data, gpus, interface.get("AssociatePublicIpAddress")
-        )
+        public = interface.get("AssociatePublicIpAddress")
+        super().__init__(cloud, record.id, user_data, gpus, public)
         self.record, self.launch = record, launch
         self.account, self.region = record.owner_id, record.ec2_backend.region_name
         self.groups = interface.get("Groups") or launch["SecurityGroupIds"]
         self.profile = launch["IamInstanceProfile"]["Name"]
         self.has_driver = record.image_id == cloud.gpu_image(self.region)
-        self.units = (*self.units, *DRIVER_UNITS * self.has_driver)
+        if self.has_driver:
+            self.units = (*self.units, *DRIVER_UNITS)
         self.files = {"/var/lib/cloud/data/instance-id": f"{self.id}\n", "/var/log/boot.log": ""}
         if described["InstanceStorageSupported"]:
             self.files[LOCAL_DISK] = None
@@ -55,10 +55,10 @@ class Instance(Machine):
         if request.headers.get("X-aws-ec2-metadata-token") != "token":
             return reply("", 401)
         keys = {"AccessKeyId": "NODE", "SecretAccessKey": "x", "Token": "x"}
+        expiry = {"Expiration": "2099-01-01T00:00:00Z"}
         pages = {
             "meta-data/iam/security-credentials/": "role",
-            "meta-data/iam/security-credentials/role": keys
-            | {"Expiration": "2099-01-01T00:00:00Z"},
+            "meta-data/iam/security-credentials/role": keys | expiry,
             "meta-data/spot/instance-action": self.notice and {"action": "terminate"},
         }
         return reply(pages[path]) if pages.get(path) else reply("", 404)
@@ -106,9 +106,10 @@ class Instance(Machine):
             logs = self.cloud.backend("logs", self.account, self.region)
             if self.alive and self.cloud.permit(self, action, arn):
                 try:
-                    logs.put_log_events(
-                        group, stream, events
-                    ) if events else logs.create_log_stream(group, stream)
+                    if events:
+                        logs.put_log_events(group, stream, events)
+                    else:
+                        logs.create_log_stream(group, stream)
                 except (JsonRESTError, ServiceException) as error:
                     if "AlreadyExists" not in type(error).__name__:
                         raise FailureError(error) from None

@@ -57,35 +57,28 @@ def is_arm(name):
 
 def gpus_of(properties):
     bundled = MACHINE_TYPES[last(properties["machineType"])][3:]
-    return sum(bundled) + sum(
-        each["acceleratorCount"] for each in properties.get("guestAccelerators", [])
-    )
+    attached = properties.get("guestAccelerators", [])
+    return sum(bundled) + sum(each["acceleratorCount"] for each in attached)
 
 
 def check_machine(properties):
     """`properties` is an instance, or a template's."""
     name, scheduling = last(properties["machineType"]), properties["scheduling"]
     (disk,), spot = properties["disks"], scheduling.get("provisioningModel") == "SPOT"
-    kind, image = (
-        last(disk["initializeParams"]["diskType"]),
-        disk["initializeParams"]["sourceImage"],
-    )
+    made = disk["initializeParams"]
+    kind, image = last(made["diskType"]), made["sourceImage"]
     terminates = scheduling["onHostMaintenance"] == "TERMINATE"
+    stays_down = scheduling.get("preemptible") and not scheduling.get("automaticRestart")
+    attached, hyperdisk = properties.get("guestAccelerators"), kind.startswith("hyperdisk")
+    values = (each["value"] for each in properties["metadata"]["items"])
     rules = {
         "GPUs need TERMINATE": terminates or not gpus_of(properties),
         "an E2 must MIGRATE unless it is spot": spot or not (terminates and name.startswith("e2")),
-        "spot needs preemptible, TERMINATE and no restart": not spot
-        or (
-            terminates and scheduling.get("preemptible") and not scheduling.get("automaticRestart")
-        ),
-        "only an N1 takes accelerators": name.startswith("n1")
-        or not properties.get("guestAccelerators"),
-        f"{name} cannot boot from {kind}": kind.startswith("hyperdisk")
-        == name.startswith(("n4", "c4")),
+        "spot needs preemptible, TERMINATE and no restart": not spot or (terminates and stays_down),
+        "only an N1 takes accelerators": name.startswith("n1") or not attached,
+        f"{name} cannot boot from {kind}": hyperdisk == name.startswith(("n4", "c4")),
         "the image is for another architecture": ("arm64" in image) == is_arm(name),
-        "a value of metadata is too long": all(
-            len(i["value"]) <= 2**18 for i in properties["metadata"]["items"]
-        ),
+        "a value of metadata is too long": all(len(value) <= 2**18 for value in values),
     }
     for rule, holds in rules.items():
         if not holds:

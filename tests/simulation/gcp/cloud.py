@@ -70,12 +70,8 @@ class Gcp(Console, Cloud):
 
     def environment(self):
         nowhere = {"GCE_METADATA_HOST": "127.0.0.1:9", "CLOUDSDK_CONFIG": str(self.folder)}
-        return (
-            super().environment()
-            | self.credentials("DEPLOYER")
-            | nowhere
-            | {"GOOGLE_CLOUD_PROJECT": PROJECT}
-        )
+        project = {"GOOGLE_CLOUD_PROJECT": PROJECT}
+        return super().environment() | self.credentials("DEPLOYER") | nowhere | project
 
     # The store.
 
@@ -116,18 +112,16 @@ class Gcp(Console, Cloud):
             return self._artifact_registry(request)
         if request.host == "oauth2.googleapis.com":
             if (who := request.form["refresh_token"]) == "EXPIRED":
-                return reply(
-                    {"error": "invalid_grant", "error_description": "Token has expired"}, 400
-                )
+                refused = {"error": "invalid_grant", "error_description": "Token has expired"}
+                return reply(refused, 400)
             return reply({"access_token": who, "expires_in": 3600, "token_type": "Bearer"})
         caller = machine or request.authorization.token
         body = _without_nulls(json.loads(request.get_data() or "{}"))
         service = request.host.partition(".")[0]
         with self.lock:
             try:
-                return reply(
-                    self.call(caller, service, request.method, request.path, request.args, body)
-                )
+                found = self.call(caller, service, request.method, request.path, request.args, body)
+                return reply(found)
             except GoogleError as error:
                 if error.reason == "invalid":
                     self.violate(f"{request.method} {request.url}: {error.message}")
@@ -138,15 +132,13 @@ class Gcp(Console, Cloud):
         resource = re.sub(r"^/(compute/|storage/)?v\d/|:\w+$", "", path)
         resource = resource.removesuffix("/iam") if service == "storage" else resource
         if service in self.switched_off:
-            raise GoogleError(
-                403, "accessNotConfigured", f"{service} has not been used in this project"
-            )
+            message = f"{service} has not been used in this project"
+            raise GoogleError(403, "accessNotConfigured", message)
         if self.is_throttled():
             raise GoogleError(429, "rateLimitExceeded", "Rate Limit Exceeded")
         self._authorize(caller, _permission(method), resource)
-        return (self.compute if service == "compute" else self.services).answer(
-            Call(method, resource, query, body)
-        )
+        api = self.compute if service == "compute" else self.services
+        return api.answer(Call(method, resource, query, body))
 
     def _artifact_registry(self, request):
         """As the real one, it trades a password for a token."""
@@ -154,9 +146,8 @@ class Gcp(Console, Cloud):
             user, password = request.authorization.username, request.authorization.password
             return reply({"token": password}, 200 if user == "oauth2accesstoken" else 401)
         if not request.authorization or request.authorization.type != "bearer":
-            return reply(
-                "", 401, **{"WWW-Authenticate": f'Bearer realm="https://{request.host}/v2/token"'}
-            )
+            challenge = f'Bearer realm="https://{request.host}/v2/token"'
+            return reply("", 401, **{"WWW-Authenticate": challenge})
         verb = "download" if request.method in ("GET", "HEAD") else "upload"
         self._record_deployer(f"artifactregistry.repositories.{verb}Artifacts")
         _, _, project, repository, *_ = request.path.split("/")
@@ -176,9 +167,8 @@ class Gcp(Console, Cloud):
             allowed = self._judge(caller, permission, resource)
         else:
             self._record_deployer(permission)
-            allowed = caller != "ANOTHER" and not any(
-                fnmatchcase(permission, p) for p in self.denied
-            )
+            denied = (fnmatchcase(permission, pattern) for pattern in self.denied)
+            allowed = caller != "ANOTHER" and not any(denied)
         if not allowed:
             raise GoogleError(403, "forbidden", f"Permission '{permission}' denied on '{resource}'")
 
@@ -205,12 +195,10 @@ class Gcp(Console, Cloud):
     def allows(self, email, permission, resource):
         def grants(binding):
             role = binding["role"]
-            included = PREDEFINED_ROLES.get(role) or self.store.get(role, {}).get(
-                "includedPermissions", []
-            )
-            return any(fnmatchcase(permission, each) for each in included) and _holds(
-                binding, resource
-            )
+            custom = self.store.get(role, {}).get("includedPermissions", [])
+            included = PREDEFINED_ROLES.get(role) or custom
+            named = any(fnmatchcase(permission, each) for each in included)
+            return named and _holds(binding, resource)
 
         return any(
             f"serviceAccount:{email}" in binding.get("members", []) and grants(binding)
@@ -225,16 +213,15 @@ class Gcp(Console, Cloud):
         def matches(rule):
             (what,) = rule.get("allowed") or rule.get("denied") or [{"ports": []}]
             targets, tags = rule.get("targetTags"), machine.item["tags"]["items"]
-            if (targets and not set(targets) & set(tags)) or str(port) not in what.get(
-                "ports", [str(port)]
-            ):
+            if targets and not set(targets) & set(tags):
+                return False
+            if "ports" in what and str(port) not in what["ports"]:
                 return False
             inside = isinstance(source, Instance)
             address = ipaddress.ip_address(source.address if inside else source)
             tagged = inside and set(rule.get("sourceTags", [])) & set(source.item["tags"]["items"])
-            return tagged or any(
-                address in ipaddress.ip_network(b) for b in rule.get("sourceRanges", [])
-            )
+            ranges = map(ipaddress.ip_network, rule.get("sourceRanges", []))
+            return tagged or any(address in block for block in ranges)
 
         with self.lock:
             rules = [
@@ -242,9 +229,8 @@ class Gcp(Console, Cloud):
                 for p, r in self.store.items()
                 if "/firewalls/" in p and link(r["network"], "") == machine.network
             ]
-            rules = sorted(
-                filter(matches, rules), key=lambda r: (r["priority"], not r.get("denied"))
-            )
+            rules = list(filter(matches, rules))
+            rules.sort(key=lambda rule: (rule["priority"], not rule.get("denied")))
             return not machine.alive or bool(
                 rules and rules[0].get("allowed") and port in machine.open_ports
             )
@@ -254,22 +240,15 @@ class Gcp(Console, Cloud):
             self.compute.keep_at_size()
             for job in [job for path, job in self.store.items() if "/jobs/" in path]:
                 if job["state"] == "ENABLED" and self._is_due(job):
-                    target, address = job["httpTarget"], urlsplit(job["httpTarget"]["uri"])
-                    caller, query = (
-                        target["oauthToken"]["serviceAccountEmail"],
-                        MultiDict(parse_qsl(address.query)),
-                    )
-                    try:
-                        self.call(
-                            caller,
-                            address.hostname.partition(".")[0],
-                            target["httpMethod"],
-                            address.path,
-                            query,
-                            {},
-                        )
-                    except GoogleError as error:
-                        assert error.code == 404, error.message
+                    self._fire(job["httpTarget"])
+
+    def _fire(self, target):
+        address, caller = urlsplit(target["uri"]), target["oauthToken"]["serviceAccountEmail"]
+        service, query = address.hostname.partition(".")[0], MultiDict(parse_qsl(address.query))
+        try:
+            self.call(caller, service, target["httpMethod"], address.path, query, {})
+        except GoogleError as error:
+            assert error.code == 404, error.message
 
     def _is_due(self, job):
         assert job["timeZone"] == "Etc/UTC"
@@ -278,7 +257,8 @@ class Gcp(Console, Cloud):
         times = (datetime(since.year + n, month, day, hour, minute, tzinfo=UTC) for n in (0, 1))
         when = next(each for each in times if each > since).timestamp()
         due = when < time.time() + self.clock_skew and (job["name"], when) not in self._fired
-        self._fired |= {(job["name"], when)} if due else set()
+        if due:
+            self._fired.add((job["name"], when))
         return due
 
 
@@ -293,9 +273,8 @@ def _permission(method):
 def _holds(binding, resource):
     if not (condition := binding.get("condition")):
         return True
-    test, text = re.fullmatch(
-        r'resource\.name\.(endsWith|contains)\("(.+)"\)', condition["expression"]
-    ).groups()
+    pattern = r'resource\.name\.(endsWith|contains)\("(.+)"\)'
+    test, text = re.fullmatch(pattern, condition["expression"]).groups()
     return resource.endswith(text) if test == "endsWith" else text in resource
 
 
@@ -303,8 +282,6 @@ def _without_nulls(value):
     """The provider sends `[null]` for an empty list, and crashes if that comes back."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return (
-        [_without_nulls(item) for item in value if item is not None]
-        if isinstance(value, list)
-        else value
-    )
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value

@@ -35,10 +35,8 @@ class Compute:
         return self._operation(call) if result is None else result
 
     def _operation(self, call):
-        name, scope = (
-            f"operation-{secrets.token_hex(6)}",
-            re.match(r"projects/[^/]+/(global|\w+/[^/]+)", call.path),
-        )
+        name = f"operation-{secrets.token_hex(6)}"
+        scope = re.match(r"projects/[^/]+/(global|\w+/[^/]+)", call.path)
         operation = {
             "name": name,
             "status": "RUNNING",
@@ -59,10 +57,10 @@ class Compute:
         return self.find(call.path)
 
     def find(self, path):
-        if path not in self.store and path.rpartition("/")[2].isdigit():
-            return next(
-                (i for i in self.store.values() if i.get("id") == last(path)), None
-            ) or self.cloud.find(path)
+        if path not in self.store and last(path).isdigit():
+            for item in self.store.values():
+                if item.get("id") == last(path):
+                    return item
         return self.cloud.find(path)
 
     def list(self, call):
@@ -74,9 +72,8 @@ class Compute:
             i for p, i in self.store.items() if p.startswith(project) and p.split("/")[-2] == kind
         ]
         found = list(catalogue.offers(kind)) if kind.endswith("Types") else found
-        page = self.cloud.page(
-            call, kind, [i for i in found if _matches(i, call.query.get("filter"))]
-        )
+        matching = [item for item in found if _matches(item, call.query.get("filter"))]
+        page = self.cloud.page(call, kind, matching)
         return {"items": {"scope": {kind: page.pop(kind)}, "empty": {"warning": {}}}} | page
 
     def insert(self, call):
@@ -84,11 +81,8 @@ class Compute:
 
     def add(self, path, item):
         catalogue.check_name(item["name"])
-        for holder in (
-            item,
-            *item.get("networkInterfaces", []),
-            *item.get("properties", {}).get("networkInterfaces", []),
-        ):
+        templated = item.get("properties", {}).get("networkInterfaces", [])
+        for holder in (item, *item.get("networkInterfaces", []), *templated):
             for key in holder.keys() & {"network", "subnetwork"}:
                 holder[key] = link(holder[key], path.split("/")[1])
                 self.find(holder[key].removeprefix(ROOT))
@@ -96,9 +90,8 @@ class Compute:
         if scope != "global":
             item[scope[:-1]] = f"{ROOT}projects/{path.split('/')[1]}/{scope}/{where}"
         made = {"id": str(secrets.randbits(60)), "creationTimestamp": datetime.now(UTC).isoformat()}
-        return self.cloud.create(
-            path, item | made | {"selfLink": ROOT + path, "fingerprint": "AA=="}
-        )
+        made |= {"selfLink": ROOT + path, "fingerprint": "AA=="}
+        return self.cloud.create(path, item | made)
 
     def patch(self, call):
         self.find(call.path).update(call.body)
@@ -108,15 +101,14 @@ class Compute:
         for path, other in self.store.items():
             # An instance only remembers the template that it was made from.
             if other is not item and json.dumps(item["selfLink"]) in json.dumps(other):
-                raise GoogleError(
-                    400, "resourceInUseByAnotherResource", f"{call.path} is used by {path}"
-                )
+                message = f"{call.path} is used by {path}"
+                raise GoogleError(400, "resourceInUseByAnotherResource", message)
         del self.store[call.path]
 
     # What Google has.
 
     def images_getFromFamily(self, call):
-        newer = "-newer" * ("newer images" in self.cloud.faults)
+        newer = "-newer" if "newer images" in self.cloud.faults else ""
         return self.images_get(call, f"{last(call.path)}-1{newer}")
 
     def images_get(self, call, name=None):
@@ -157,11 +149,10 @@ class Compute:
             "sizeGb": made["diskSizeGb"],
             "type": made["diskType"],
             "sourceImage": made["sourceImage"],
+            "name": item["name"],
+            "labels": made["labels"],
         }
-        disk["source"] = self.add(
-            f"{zone}/disks/{item['name']}",
-            described | {"name": item["name"], "labels": made["labels"]},
-        )["selfLink"]
+        disk["source"] = self.add(f"{zone}/disks/{item['name']}", described)["selfLink"]
         interface["network"] = self.find(interface["subnetwork"].removeprefix(ROOT))["network"]
         self.cloud.start(Instance(self.cloud, path, stored))
 
@@ -186,14 +177,12 @@ class Compute:
         group = call.body
         catalogue.check_name(group["baseInstanceName"], 58)
         scheduling = self._template(group)["properties"]["scheduling"]
-        if scheduling.get("instanceTerminationAction") == "DELETE" and scheduling.get(
-            "preemptible"
-        ):
+        deletes = scheduling.get("instanceTerminationAction") == "DELETE"
+        if deletes and scheduling.get("preemptible"):
             raise invalid("Spot virtual machines with action DELETE cannot be used in a group")
         even = group["distributionPolicy"].get("targetShape", "EVEN") == "EVEN"
-        if group.get("instanceFlexibilityPolicy") and (
-            even or group["updatePolicy"]["type"] == "PROACTIVE"
-        ):
+        flexible = group.get("instanceFlexibilityPolicy")
+        if flexible and (even or group["updatePolicy"]["type"] == "PROACTIVE"):
             raise invalid("Instance flexibility needs another shape, and no proactive updates")
         status = {
             "isStable": True,
@@ -245,15 +234,13 @@ class Compute:
             return described | {"version": {"instanceTemplate": known["template"]["selfLink"]}}
 
         self.find(path := call.path.rpartition("/")[0])
-        return self.cloud.page(
-            call, "managedInstances", [describe(*m) for m in self.members[path].items()]
-        )
+        members = [describe(*member) for member in self.members[path].items()]
+        return self.cloud.page(call, "managedInstances", members)
 
     def keep_at_size(self):
         for path, members in self.members.items():
-            repairs = (
-                self.store[path]["instanceLifecyclePolicy"]["defaultActionOnFailure"] == "REPAIR"
-            )
+            policy = self.store[path]["instanceLifecyclePolicy"]
+            repairs = policy["defaultActionOnFailure"] == "REPAIR"
             for member, known in members.items():
                 zone, name = member.split("/instances/")
                 if known["made"] and (member in self.store or not repairs):

@@ -11,9 +11,8 @@ class Console:
     def inventory(self):
         """All that the projects hold, whatever its labels."""
         with self.lock:
-            things = {
-                " ".join(path.split("/")[-2:]) for path in self.store if "/versions/" not in path
-            }
+            paths = (path for path in self.store if "/versions/" not in path)
+            things = {" ".join(path.split("/")[-2:]) for path in paths}
             return things | {
                 f"grant {binding['role']} to {member} on {path}"
                 for path, policy in self.policies.items()
@@ -31,20 +30,16 @@ class Console:
         return [path for path in parts if self.store[path]["labels"].get(key) != value]
 
     def rights_of(self, machine):
+        permissions = {"read": "storage.objects.get", "write": "storage.objects.create"}
         wanted = {
             f"{verb} {path[2:]}": (permission, path)
-            for verb, permission in {
-                "read": "storage.objects.get",
-                "write": "storage.objects.create",
-            }.items()
+            for verb, permission in permissions.items()
             for path in self.store
             if path.startswith("b/")
         }
         for secret in self.children(f"projects/{PROJECT}/secrets"):
-            wanted[f"secret {secret['name'].split('-')[1]}"] = (
-                "secretmanager.versions.access",
-                secret["name"],
-            )
+            role = secret["name"].split("-")[1]
+            wanted[f"secret {role}"] = ("secretmanager.versions.access", secret["name"])
         return {title for title, call in wanted.items() if self.allows(machine.email, *call)}
 
     def credentials(self, who):
@@ -60,10 +55,8 @@ class Console:
 
     def create_users_network(self, region=REGION):
         """A shared VPC."""
-        network, subnet = (
-            f"projects/{HOST_PROJECT}/{x}"
-            for x in ("global/networks/theirs", f"regions/{region}/subnetworks/data")
-        )
+        network = f"projects/{HOST_PROJECT}/global/networks/theirs"
+        subnet = f"projects/{HOST_PROJECT}/regions/{region}/subnetworks/data"
         if network not in self.store:
             self.compute.add(network, {"name": "theirs"})
             facts = {
@@ -77,26 +70,23 @@ class Console:
                 "sourceRanges": ["0.0.0.0/0"],
                 "allowed": [{"IPProtocol": "tcp"}],
                 "priority": 1000,
+                "name": "all",
+                "network": network,
             }
-            self.compute.add(
-                f"projects/{HOST_PROJECT}/global/firewalls/all",
-                rule | {"name": "all", "network": network},
-            )
+            self.compute.add(f"projects/{HOST_PROJECT}/global/firewalls/all", rule)
         return {"network": network, "subnets": "data"}
 
     def add_strangers_firewall(self, beside, name):
         path = f"{_GLOBAL}/firewalls/{name}"
-        self.compute.add(
-            path, {"name": name, "network": self.machines[beside].network, "priority": 1000}
-        )
+        rule = {"name": name, "network": self.machines[beside].network, "priority": 1000}
+        self.compute.add(path, rule)
         return lambda: self.store.pop(path)
 
     def add_cloudprovider_instance(self):
-        labels = {"container_vm": "dask-cloudprovider"}
-        path = f"projects/{PROJECT}/zones/{REGION}-a/instances/dask-1234-scheduler"
-        return self.compute.add(
-            path, {"name": "dask-1234-scheduler", "labels": labels, "disks": []}
-        )["name"]
+        name, labels = "dask-1234-scheduler", {"container_vm": "dask-cloudprovider"}
+        path = f"projects/{PROJECT}/zones/{REGION}-a/instances/{name}"
+        self.compute.add(path, {"name": name, "labels": labels, "disks": []})
+        return name
 
     def publish_newer_machine_images(self):
         self.faults.add("newer images")

@@ -7,10 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 SERVICES = {
-    **dict.fromkeys(
-        ["artifactregistry", "cloudresourcemanager", "cloudscheduler", "compute"], "v1"
-    ),
-    **dict.fromkeys(["iam", "secretmanager", "serviceusage", "storage"], "v1"),
+    **dict.fromkeys(["artifactregistry", "cloudresourcemanager", "cloudscheduler"], "v1"),
+    **dict.fromkeys(["compute", "iam", "secretmanager", "serviceusage", "storage"], "v1"),
     "logging": "v2",
 }
 _TYPES = {
@@ -84,8 +82,7 @@ def _check_value(schemas, schema, value, where):
             _check_value(schemas, schema["items"], item, f"{where}[]")
     elif isinstance(value, dict):
         for key, item in value.items():
-            if not (
-                inner := schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-            ):
+            inner = schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+            if not inner:
                 raise invalid(f"{where} has no field {key}")
             _check_value(schemas, inner, item, f"{where}.{key}")

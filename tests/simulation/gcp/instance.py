@@ -24,7 +24,7 @@ class Instance(Machine):
         interface["networkIP"] = self.address
         if outside:
             outside[0]["natIP"] = self.public_address
-        if item["machineType"].rpartition("/")[2].startswith("a3"):
+        if catalogue.last(item["machineType"]).startswith("a3"):
             self.files = {"/dev/disk/by-id/google-local-nvme-ssd-0": None}
 
     def node_environment(self):
@@ -40,12 +40,10 @@ class Instance(Machine):
             "instance/zone": self.path.partition("/instances/")[0],
             "universe/universe-domain": "googleapis.com",
         }
+        token = {"access_token": "NODE", "expires_in": 3600}
         for name in ("default", self.email):
             pages[f"instance/service-accounts/{name}/"] = account
-            pages[f"instance/service-accounts/{name}/token"] = {
-                "access_token": "NODE",
-                "expires_in": 3600,
-            }
+            pages[f"instance/service-accounts/{name}/token"] = token
             pages[f"instance/service-accounts/{name}/email"] = self.email
         path = request.path.removeprefix("/computeMetadata/v1/")
         return reply(pages[path]) if path in pages else reply("", 404)
@@ -69,11 +67,8 @@ class Instance(Machine):
         self._driver += [word for word in arguments if word in ("--bind", "remount,exec")]
 
     def driver_folder(self, options):
-        devices = {
-            "/dev/nvidiactl",
-            "/dev/nvidia-uvm",
-            *(f"/dev/nvidia{n}" for n in range(self.gpus)),
-        }
+        gpus = (f"/dev/nvidia{n}" for n in range(self.gpus))
+        devices = {"/dev/nvidiactl", "/dev/nvidia-uvm", *gpus}
         mounts = {f"/var/lib/nvidia/{part}:/usr/local/nvidia/{part}" for part in ("lib64", "bin")}
         ready = self._driver == ["installed", "--bind", "remount,exec"] and not options.runtime
         wired = devices <= set(options.device) and mounts <= set(options.volume)
@@ -87,9 +82,8 @@ class Instance(Machine):
         location = f"projects/{project}/locations/{host.removesuffix('-docker.pkg.dev')}"
         path = f"{location}/repositories/{repository}"
         helped = self._helpers.get(self.context["home"]) == host
-        return helped and self.cloud.permit(
-            self, "artifactregistry.repositories.downloadArtifacts", path
-        )
+        permission = "artifactregistry.repositories.downloadArtifacts"
+        return helped and self.cloud.permit(self, permission, path)
 
     def log_sink(self, options):
         assert not options.log_driver
@@ -99,31 +93,18 @@ class Instance(Machine):
 
     def journal(self, unit, line):
         if unit.get("SyslogLevel") in ("warning", "err"):
-            self._log(
-                {
-                    "_HOSTNAME": self.host_name,
-                    "SYSLOG_IDENTIFIER": unit["SyslogIdentifier"],
-                    "MESSAGE": line,
-                }
-            )
+            source = {"_HOSTNAME": self.host_name, "SYSLOG_IDENTIFIER": unit["SyslogIdentifier"]}
+            self._log(source | {"MESSAGE": line})
 
     def _log(self, payload):
         cloud = self.cloud
         with cloud.lock:
             project = self.path.partition("/zones/")[0]
-            if (
-                self.ships_logs
-                and self.alive
-                and cloud.permit(self, "logging.logEntries.create", project)
-            ):
+            ships = self.ships_logs and self.alive
+            if ships and cloud.permit(self, "logging.logEntries.create", project):
                 stamp = datetime.fromtimestamp(time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-                cloud.entries.append(
-                    {
-                        "timestamp": stamp,
-                        "insertId": str(len(cloud.entries)),
-                        "jsonPayload": payload,
-                    }
-                )
+                id = str(len(cloud.entries))
+                cloud.entries.append({"timestamp": stamp, "insertId": id, "jsonPayload": payload})
 
     def powered_off(self):
         with self.cloud.lock:

@@ -59,13 +59,11 @@ class Services:
         return {"projectId": last(call.path), "projectNumber": "1", "lifecycleState": "ACTIVE"}
 
     def services_batchGet(self, call):
-        off = lambda name: last(name).partition(".")[0] in self.cloud.switched_off  # noqa: E731
-        return {
-            "services": [
-                {"name": n, "state": "DISABLED" if off(n) else "ENABLED"}
-                for n in call.query.getlist("names")
-            ]
-        }
+        def state(name):
+            off = last(name).partition(".")[0] in self.cloud.switched_off
+            return "DISABLED" if off else "ENABLED"
+
+        return {"services": [{"name": n, "state": state(n)} for n in call.query.getlist("names")]}
 
     def serviceAccounts_create(self, call):
         name, account = call.body["accountId"], call.body.get("serviceAccount", {})
@@ -104,11 +102,8 @@ class Services:
         self.get(call).update(state="DESTROYED", payload=None)
 
     def locations_list(self, call):
-        return {
-            "locations": [
-                {"locationId": r} for r in catalogue.REGIONS if r not in catalogue.WITHOUT_TIMERS
-            ]
-        }
+        regions = [region for region in catalogue.REGIONS if region not in catalogue.WITHOUT_TIMERS]
+        return {"locations": [{"locationId": region} for region in regions]}
 
     def jobs_create(self, call):
         if call.path.split("/")[3] in catalogue.WITHOUT_TIMERS:
@@ -123,9 +118,8 @@ class Services:
         self.get(call)["state"] = "ENABLED"
 
     def repositories_create(self, call):
-        made = self._add(
-            call, call.query.get("repositoryId") or call.query["repository_id"], call.body
-        )
+        name = call.query.get("repositoryId") or call.query["repository_id"]
+        made = self._add(call, name, call.body)
         return {"name": f"{made['name']}/operation", "done": True, "response": made}
 
     def repositories_delete(self, call):
