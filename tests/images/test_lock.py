@@ -114,14 +114,13 @@ def test_a_requirements_file_with_all_its_features(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_requirements_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     lines = ["# Café", "  NumPy == 2.1.0\t", "", "Scikit_Learn \\", "  >=1.5  # why"]
-    (file := tmp_path / "requirements.txt").write_bytes(newline.join(lines).encode(encoding))
-    packages = sources.read_lock(file, Platform("amd64"))
+    packages = sources.read_lock(write(tmp_path / "r.txt", newline.join(lines), encoding), AMD64)
     assert [package.line for package in packages] == ["numpy==2.1.0", "scikit-learn>=1.5"]
 
 
 def test_an_empty_requirements_file_warns(tmp_path, capsys):
-    (file := tmp_path / "requirements.txt").write_text("# A failed export\n")
-    assert sources.read_lock(file, Platform("amd64")) == []
+    file = write(tmp_path / "r.txt", "# A failed export\n")
+    assert sources.read_lock(file, AMD64) == []
     assert f"{file} holds no requirements" in capsys.readouterr().err
 
 
@@ -181,3 +180,10 @@ def test_a_projects_url_dependency_is_never_taken_from_the_index(tmp_path):
     with (project / "pyproject.toml").open("a") as file:
         file.write("[tool.hatch.metadata]\nallow-direct-references = true\n")
     assert resolve(project / "pyproject.toml").versions["six"] == "99.0"
+
+
+def test_making_a_file_executable_changes_the_image(tmp_path):
+    files = {"tool.sh": write(tmp_path / "tool.sh", "true")}
+    before = layers.digest(files)
+    files["tool.sh"].chmod(0o755)
+    assert layers.digest(files) != before

@@ -1,7 +1,6 @@
 """How each tool starts two workers, and how its machines are counted and signalled from outside."""
 
 import base64
-import functools
 import os
 import shlex
 import subprocess
@@ -126,10 +125,12 @@ class Cloudprovider(Daskstack):
         in_background(self._shut_down_after, record, container)
 
     def _shut_down_after(self, record, container):
-        runs = functools.partial(docker, "inspect", "-f", "{{.State.Running}}", container)
-        until(lambda: record.state == "terminated" or runs() != "true", timeout=3600)
+        def runs():
+            return self.cloud.engine.inspect_container(container)["State"]["Running"]
+
+        until(lambda: record.state == "terminated" or not runs(), timeout=3600)
         self.cloud.terminate(record)
-        docker("rm", "--force", container)
+        self.cloud.engine.remove_container(container, force=True)
 
 
 def _image_and_python(target):

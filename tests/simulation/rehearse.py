@@ -28,7 +28,8 @@ def stand_ins(checked, cloud):
     """The settings that the rehearsal puts over the user's."""
     replaced = dict.fromkeys((key for key in _THEIRS if getattr(checked, key)), "")
     if checked.network:
-        replaced |= cloud.create_users_network() | {"private": "yes"}
+        network = cloud.create_users_network(checked.place.region or cloud.region, checked.zone)
+        replaced |= network | {"private": "yes"}
     if replaced:
         print(f"  your {', '.join(replaced)}, by the simulated account's")
     cloud.create_buckets(*checked.read_buckets, *checked.write_buckets)

@@ -34,7 +34,7 @@ def digest(files: Files) -> str:
     for name in sorted(files):
         if not name.endswith(".dist-info/RECORD"):  # It hashes what we do not ship.
             content = hashlib.sha256(_portable(name, files[name])).digest()
-            total.update(f"{name}\0".encode() + content)
+            total.update(f"{name}\0{os.access(files[name], os.X_OK)}".encode() + content)
     return total.hexdigest()
 
 

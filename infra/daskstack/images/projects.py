@@ -114,7 +114,8 @@ def _stamps(found: Iterable[Path]) -> str:
     stamps = []
     for path in sorted(found):
         with suppress(OSError):
-            stamps.append(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}")
+            status = path.stat()
+            stamps.append(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_mode}")
     return "\n".join(stamps)
 
 

@@ -68,10 +68,10 @@ class Console:
         for name in names:
             self.client("s3").create_bucket(Bucket=name)
 
-    def create_users_network(self):
-        ec2 = self.client("ec2")
+    def create_users_network(self, region=REGION, zone=None):
+        ec2, zone = self.client("ec2", region=region), zone or f"{region}b"
         network = ec2.create_vpc(CidrBlock="172.30.0.0/16")["Vpc"]["VpcId"]
-        place = {"VpcId": network, "CidrBlock": "172.30.0.0/20", "AvailabilityZone": f"{REGION}b"}
+        place = {"VpcId": network, "CidrBlock": "172.30.0.0/20", "AvailabilityZone": zone}
         return {"network": network, "subnets": ec2.create_subnet(**place)["Subnet"]["SubnetId"]}
 
     def add_strangers_firewall(self, beside, name):

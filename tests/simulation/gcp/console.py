@@ -53,8 +53,8 @@ class Console:
     def create_buckets(self, *names):
         self.store.update({f"b/{name}": {} for name in names})
 
-    def create_users_network(self, region=REGION):
-        """A shared VPC."""
+    def create_users_network(self, region=REGION, zone=None):
+        """A shared VPC. Its subnet is in every zone."""
         network = f"projects/{HOST_PROJECT}/global/networks/theirs"
         subnet = f"projects/{HOST_PROJECT}/regions/{region}/subnetworks/data"
         if network not in self.store:
