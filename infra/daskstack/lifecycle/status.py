@@ -113,4 +113,4 @@ def diagnose(stack: Stack) -> Iterator[str]:
         raise DaskStackError(f"You can connect, but {events.describe_stuck_pool(stack.identity)}")
     if report.problem:
         raise DaskStackError(f"You can connect, but {report.problem}")
-    yield f"{report.count('running')} workers are running"
+    yield f"worker machines running: {report.count('running')}"

@@ -1,5 +1,6 @@
 """Every use that nodes make of Dask's internals. Check this module against each Dask release."""
 
+import logging
 import os
 import signal
 import time
@@ -29,6 +30,12 @@ def security(keys: Keys) -> Security:
         **{f"tls_{role}_cert": keys.cert for role in roles},
         **{f"tls_{role}_key": keys.key for role in roles},
     )
+
+
+def hide_probes() -> None:
+    """Dask logs each of our probes as a handshake that broke off, after TLS has admitted it."""
+    logger = logging.getLogger("distributed.comm.tcp")
+    logger.addFilter(lambda record: "closed before handshake completed" not in str(record.msg))
 
 
 class _MutualHttp(ServerNode):

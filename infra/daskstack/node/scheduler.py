@@ -201,6 +201,7 @@ class Controller:
 
 async def serve(config: NodeConfig, watchdog: Watchdog, notices: list[Event]) -> str:
     endpoint = config.scheduler
+    internals.hide_probes()
     scheduler = internals.NodeScheduler(
         protocol="tls",
         host=config.listen,
