@@ -43,7 +43,7 @@ def run():
             bare.pulumi("destroy", "--yes", "--skip-preview")
 
         command = partial(ours.run, "run", "--", sys.executable, "-c", STOCK)
-        times = medians([partial(timed, command), partial(timed, by_hand)])
+        times = medians([partial(timed, command), partial(timed, by_hand)], 9)
     row("`run` of one task / bare Pulumi and `LocalCluster`", *times, "1.4")
 
 

@@ -49,7 +49,7 @@ class LocalBackend(KeptBackend):
     def machines(self, identity: Identity) -> list[Machine]:
         found = {
             marks[labels.MACHINE]: labels.machine_from(marks, str(process.pid), "running")
-            for process, marks in processes.labelled(leaders_only=True)
+            for process, marks in processes.leaders()
             if marks.get(labels.CLUSTER_ID) == identity.cluster_id
         }
         for name, child in self._children.items():

@@ -5,8 +5,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -25,6 +25,10 @@ _NOT_INHERITED = (
     "DASK_SCHEDULER_ADDRESS",
     "DASK_DISTRIBUTED__COMM__TLS__",
 )
+
+
+Labelled = tuple[psutil.Process, dict[str, str]]
+_snapshots: list[list[Labelled]] = []
 
 
 def inherited() -> dict[str, str]:
@@ -65,7 +69,7 @@ def spawn(
         ) from None
 
 
-def labelled(leaders_only: bool = False) -> Iterator[tuple[psutil.Process, dict[str, str]]]:
+def labelled(leaders_only: bool = False) -> Iterator[Labelled]:
     """This user's live processes that carry our labels."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError, ValueError, KeyError):
@@ -77,6 +81,21 @@ def labelled(leaders_only: bool = False) -> Iterator[tuple[psutil.Process, dict[
             environment = process.environ()
             if not leaders_only or labels.LEADER_VARIABLE in environment:
                 yield process, json.loads(environment[labels.LABELS_VARIABLE])
+
+
+def leaders() -> Iterable[Labelled]:
+    """Those that are machines or keepers, without their descendants."""
+    return _snapshots[-1] if _snapshots else labelled(leaders_only=True)
+
+
+@contextmanager
+def one_look() -> Iterator[None]:
+    """Within this, one scan answers for every cluster's machines. A scan each is quadratic."""
+    _snapshots.append(list(leaders()))
+    try:
+        yield
+    finally:
+        _snapshots.pop()
 
 
 def kill(chosen: Callable[[dict[str, str]], bool]) -> None:

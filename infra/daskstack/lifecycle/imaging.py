@@ -32,7 +32,7 @@ def _create_registry(backend: CloudBackend) -> str:
         if not backend.repository():
             if not (stack := state.find(name, secrets=False)):
                 stack = state.Stack(name, for_new_stack("the registry"), {})
-                stack.engine().run("stack", "init", "--no-select", name)
+                state.create(stack)
             engine = stack.engine()
             settings = {REGISTRY_FOR: dumps([place, account]), "target": place.target}
             engine.configure(name, settings, stack.secrets_provider)

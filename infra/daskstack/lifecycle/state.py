@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from daskstack import paths
 from daskstack.backends import Backend, backend_of
 from daskstack.contracts import (
     FORMAT,
+    PROJECT,
     RESOURCE_TYPE,
     Credentials,
     Identity,
@@ -23,7 +25,7 @@ from daskstack.contracts import (
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import ci
 from daskstack.lifecycle.engine import Engine, EngineError
-from daskstack.lifecycle.store import Store, has_own_stacks, stores
+from daskstack.lifecycle.store import Store, own_stacks, stores
 from daskstack.spec import Settings, check_name
 
 T = TypeVar("T")
@@ -121,6 +123,17 @@ class Stack:
         return Engine(self.store, self.store.folder / "stacks" / self.name)
 
 
+def create(stack: Stack) -> None:
+    """Call it with the name held."""
+    if stack.store.users_backend or not own_stacks().exists():
+        stack.engine().run("stack", "init", "--no-select", stack.name)
+        return
+    # All that `init` would leave, after half a second spent on a key that `up` derives afresh.
+    checkpoint = {"stack": f"organization/{PROJECT}/{stack.name}"}
+    empty = json.dumps({"version": _CHECKPOINT_VERSION, "checkpoint": checkpoint})
+    paths.write_private(own_stacks() / f"{stack.name}.json", empty)
+
+
 def read(name: str, store: Store, secrets: bool = True) -> Stack | None:
     if (files := store.peek()) is not None and name not in files:
         return None
@@ -183,7 +196,7 @@ def describe_absence(name: str) -> str:
 
 def require_state(reason: str, otherwise: str = "") -> None:
     """In CI, finding nothing where nothing was ever stored says nothing about the clusters."""
-    if stores()[0].goes_with_the_job and not has_own_stacks():
+    if stores()[0].goes_with_the_job and not own_stacks().exists():
         raise ci.no_backend(reason, otherwise)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from daskstack import control, events, progress
+from daskstack.backends import processes
 from daskstack.contracts import KEEPER, SCHEDULER, Event, Machine, Report, timestamp
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import connection, history, state
@@ -45,7 +46,7 @@ def summaries() -> list[dict[str, Any]]:
             if len(searched) == 1:
                 raise
             progress.warn(f"This list is incomplete. {error}")
-    with ThreadPoolExecutor(8) as pool:
+    with processes.one_look(), ThreadPoolExecutor(8) as pool:
         return sorted(filter(None, pool.map(row, stacks)), key=lambda found: found["name"])
 
 

@@ -39,7 +39,7 @@ class Store:
 
     def peek(self) -> dict[str, Path] | None:
         """Our own stacks' files by name, for readers who would sooner not start an engine."""
-        files = set((_own_state() / ".pulumi/stacks" / PROJECT).glob("*.json*"))
+        files = set(own_stacks().glob("*.json*"))
         if self.users_backend or any(path.suffix == ".gz" for path in files):
             return None
         return {path.stem: path for path in files if path.suffix == ".json"}
@@ -96,9 +96,9 @@ def for_new_stack(outlasting: str = "") -> Store:
     return store
 
 
-def has_own_stacks() -> bool:
-    """Whether our own store holds any, or ever has."""
-    return (_own_state() / ".pulumi/stacks" / PROJECT).exists()
+def own_stacks() -> Path:
+    """The folder of our own store's stacks. Pulumi makes it with the first, and it stays."""
+    return _own_state() / ".pulumi/stacks" / PROJECT
 
 
 def _users_backend() -> str | None:

@@ -108,7 +108,7 @@ def _create(stack: Stack, exists: bool, plan: Plan, on_create: Callable[[Stack],
         progress.say(f"Cluster {name} has ended, so a new one takes its place.")
         destroy_held(stack, keep_stack=True)
     if not exists:  # Outside the rollback: if this fails, the name is someone else's by now.
-        stack.engine().run("stack", "init", "--no-select", name)
+        state.create(stack)
     made = None
     try:
         with progress.step(f"Creating {name}") as show:

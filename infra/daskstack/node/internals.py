@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from distributed.core import Status
 from distributed.node import ServerNode
 from distributed.process import AsyncProcess
 from distributed.scheduler import TaskState, WorkerState
+from tornado.httputil import HTTPServerRequest
 
 from daskstack.contracts import Keys
 
@@ -52,7 +54,21 @@ class _MutualHttp(ServerNode):
 
 
 class NodeScheduler(_MutualHttp, Scheduler):
-    pass
+    """Bokeh would be half of its start, so the dashboard is loaded when a page is first wanted."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(dashboard=False, **options)
+        self.http_application.find_handler = self._find_first_page
+
+    def _find_first_page(self, request: HTTPServerRequest, **options: Any) -> object:
+        application = self.http_application
+        if request.method == "GET":  # The control API takes POST.
+            del application.find_handler
+            with suppress(ImportError):
+                from distributed.dashboard.scheduler import connect
+
+                connect(application, self.http_server, self)
+        return type(application).find_handler(application, request, **options)
 
 
 class NodeWorker(_MutualHttp, Worker):
