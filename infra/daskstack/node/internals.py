@@ -58,7 +58,7 @@ class NodeScheduler(_MutualHttp, Scheduler):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(dashboard=False, **options)
-        self.http_application.find_handler = self._find_first_page
+        self.http_application.find_handler = self._find_first_page  # type: ignore[method-assign]
 
     def _find_first_page(self, request: HTTPServerRequest, **options: Any) -> object:
         application = self.http_application
