@@ -7,9 +7,17 @@ from tests.bench import failures, images, overhead, work
 from tests.harness import ROOT
 
 BENCHMARKS = [
-    *(overhead.run, overhead.attach, overhead.help, overhead.ls, work.beside_stock),
-    *(overhead.scaling, overhead.preview),
-    *(failures.teardown, failures.errors, images.builds, images.size),
+    overhead.run,
+    overhead.attach,
+    overhead.help,
+    overhead.ls,
+    work.beside_stock,
+    overhead.scaling,
+    overhead.preview,
+    failures.teardown,
+    failures.errors,
+    images.builds,
+    images.size,
 ]
 
 compileall.compile_dir(ROOT / "infra/daskstack", quiet=1)  # As an installed copy is.

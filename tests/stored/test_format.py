@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from daskstack import versions
+from daskstack import DaskStackError, versions
 from daskstack.backends import backend_for
 from daskstack.contracts import Place
+from daskstack.lifecycle import state, store
 
 HERE = Path(__file__).parent
 
@@ -55,3 +56,18 @@ def test_a_saved_cluster_is_left_as_it_is_and_can_be_destroyed(local_box):
     box.run("destroy", "saved", "--yes")
     assert [machine.wait(10) for machine in machines] == [-9] * 3
     assert json.loads(box.run("ls", "--json").stdout) == []
+
+
+def test_a_new_stack_is_what_the_engine_would_have_made_and_replaces_none(local_box):
+    stack = state.Stack("etl", store.Store(None), {})
+    file = store.own_stacks() / "etl.json"
+    state.create(stack)  # A store's first is the engine's.
+    engines = json.loads(file.read_text())
+    engines["checkpoint"].pop("latest", None)  # An engine may note its secrets provider there.
+    stack.engine().run("stack", "rm", "--yes", "etl")
+    state.create(stack)
+    assert json.loads(file.read_text()) == engines
+    local_box.run("run", "etl", "-c", "environ.A=b", "-c", "n_workers=0", "--", "true")
+    state.create(stack)
+    with pytest.raises(DaskStackError, match="already exists"):
+        state.create(stack)

@@ -125,13 +125,15 @@ class Stack:
 
 def create(stack: Stack) -> None:
     """Call it with the name held."""
-    if stack.store.users_backend or not own_stacks().exists():
+    file = own_stacks() / f"{stack.name}.json"
+    # It may exist in another case of letters, on macOS. The engine refuses then.
+    if stack.store.users_backend or not file.parent.exists() or file.exists():
         stack.engine().run("stack", "init", "--no-select", stack.name)
         return
     # All that `init` would leave, after half a second spent on a key that `up` derives afresh.
     checkpoint = {"stack": f"organization/{PROJECT}/{stack.name}"}
     empty = json.dumps({"version": _CHECKPOINT_VERSION, "checkpoint": checkpoint})
-    paths.write_private(own_stacks() / f"{stack.name}.json", empty)
+    paths.write_private(file, empty)
 
 
 def read(name: str, store: Store, secrets: bool = True) -> Stack | None:

@@ -11,7 +11,7 @@ from daskstack.contracts import KEEPER, SCHEDULER, Event, Machine, Report, times
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.lifecycle import connection, history, state
 from daskstack.lifecycle.state import Stack
-from daskstack.lifecycle.store import Store, stores
+from daskstack.lifecycle.store import stores
 
 PROBE_SECONDS = 3
 
@@ -30,24 +30,22 @@ def summary(stack: Stack) -> dict[str, Any]:
 
 
 def summaries() -> list[dict[str, Any]]:
-    def row(found: tuple[str, Store]) -> dict[str, Any] | None:
-        stack = state.read(*found, secrets=False)
-        return summary(stack) if stack else None
-
     try:
         state.require_state("that is where clusters would be")
     except ConfigError as error:
         progress.warn(str(error))
-    stacks = []
+    listed = []
     for store in (searched := stores()):
         try:
-            stacks += [(name, store) for name in state.names(store)]
+            listed += [(name, store) for name in state.names(store)]
         except DaskStackError as error:
             if len(searched) == 1:
                 raise
             progress.warn(f"This list is incomplete. {error}")
-    with processes.one_look(), ThreadPoolExecutor(8) as pool:
-        return sorted(filter(None, pool.map(row, stacks)), key=lambda found: found["name"])
+    with ThreadPoolExecutor(8) as pool:
+        stacks = list(filter(None, pool.map(lambda at: state.read(*at, secrets=False), listed)))
+        with processes.one_look():  # Only now, so that it has every machine that a state names.
+            return sorted(pool.map(summary, stacks), key=lambda row: row["name"])
 
 
 def status(stack: Stack) -> dict[str, Any]:
