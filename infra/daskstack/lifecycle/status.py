@@ -43,7 +43,8 @@ def summaries() -> list[dict[str, Any]]:
                 raise
             progress.warn(f"This list is incomplete. {error}")
     with ThreadPoolExecutor(8) as pool:
-        stacks = list(filter(None, pool.map(lambda at: state.read(*at, secrets=False), listed)))
+        reads = [pool.submit(state.read, name, store, secrets=False) for name, store in listed]
+        stacks = [stack for read in reads if (stack := read.result())]
         with processes.one_look():  # Only now, so that it has every machine that a state names.
             return sorted(pool.map(summary, stacks), key=lambda row: row["name"])
 
