@@ -50,7 +50,7 @@ for title in ("scheduler", "worker"):
 
 verbs = ("get", "list", "update")
 pool = custom_role("pool", [f"compute.instanceGroupManagers.{verb}" for verb in verbs])
-ending = custom_role("ending", ["compute.instances.delete"])
+ending = custom_role("ending", ["compute.instances.delete", "compute.instances.get"])
 for title in ("scheduler", "deadline"):
     grant(f"{title}-pool", members[title], pool)
     ours = 'resource.name.extract("/instances/daskstack-{rest}") != ""'

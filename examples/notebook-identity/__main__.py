@@ -56,11 +56,13 @@ def node_role(title, *more):
 
 
 ours = {"Null": {"aws:ResourceTag/daskstack.cluster-id": "false"}}
+indirect = {"Bool": {"aws:ViaAWSService": "true"}}
 roles = {
     "worker": node_role("worker"),
     "scheduler": node_role(
         "scheduler",
-        allow("autoscaling:SetDesiredCapacity", GROUPS),
+        allow("autoscaling:SetDesiredCapacity autoscaling:LaunchInstances", GROUPS),
+        allow("ec2:CreateFleet ec2:DescribeLaunchTemplateVersions", "*", Condition=indirect),
         allow("autoscaling:Describe* ec2:DescribeInstances", "*"),
     ),
     "deadline": role(

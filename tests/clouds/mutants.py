@@ -40,7 +40,8 @@ AWS = {
                 *("autoscaling:SetDesiredCapacity", "autoscaling:DescribeAutoScalingGroups"),
                 *("autoscaling:DescribeScalingActivities", "autoscaling:DeleteAutoScalingGroup"),
                 *("ecr:GetAuthorizationToken", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
-                *("ec2:TerminateInstances", "s3:PutObject"),
+                *("ec2:TerminateInstances", "s3:PutObject", "autoscaling:LaunchInstances"),
+                *("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"),
             )
         },
         "bucket not read": ('_allow("s3:GetObject", *writes', '_allow("s3:GetObjectAcl", *writes'),
@@ -51,9 +52,10 @@ AWS = {
     (would_work, "aws/resources/cluster.py"): {
         "no public address": ("self.public.apply(json.dumps)", '"false"'),
         "schedules off": ('"ENABLED" if', '"DISABLED" if'),
-        "schedules late": ("cluster.cutoff() or _NEVER", "_NEVER"),
+        "schedules late": ("cutoff or _NEVER", "_NEVER"),
         "group not forced": ('"ForceDelete": True', '"ForceDelete": False'),
         "scheduler only read": ('"ec2:terminateInstances"', '"ec2:describeInstances"'),
+        "every zone": ("names.ZONE:", '"zone":'),
         "latest template": ("later=number", 'later="$Latest"'),
     },
     (hosts_would_boot, "aws/resources/user_data.py"): {
@@ -99,7 +101,8 @@ GCP = {
         "group not got": ('("get", "list", "update")', '("list", "update")'),
         "group not listed": ('("get", "list", "update")', '("get", "update")'),
         "group not resized": ('("get", "list", "update")', '("get", "list")'),
-        "no deletion": ('"compute.instances.delete"', '"compute.instances.get"'),
+        "no deletion": ('"compute.instances.delete"', '"compute.instances.list"'),
+        "start not read": ('"compute.instances.get"', '"compute.instances.list"'),
         "any deletion": (", deleting, only_the_scheduler)", ", deleting)"),
         "deadline not granted": ('in ("scheduler", "deadline")', 'in ("scheduler",)'),
         "no logs": ("roles/logging.logWriter", "roles/logging.viewer"),
@@ -110,6 +113,7 @@ GCP = {
     (would_work, "gcp/resources/cluster.py"): {
         "no secret": ("secretmanager.secretAccessor", "secretmanager.viewer"),
         "no public address": ("[] if cluster.spec.private else", "[] if True else"),
+        "every zone": ("later=ONE_ZONE", 'later="ANY"'),
         "jobs paused": ("operator.not_", "bool"),
         "jobs late": ("cron(when or 0)", "cron(when + 3600)"),
         "group not emptied": ("resize?size=0", "resize?size=1"),

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from unittest import mock
 
 from daskstack import targets
-from daskstack.model import labels
 from daskstack.model.cluster import Identity
 from daskstack.model.codec import loads
+from daskstack.model.machines import Group
 from tests.harness import until
 
 DAY = 86400
@@ -61,14 +61,26 @@ class Declared:
         name = f"worker-{machine.id}" if self.cloud.name == "aws" else machine.host_name[-11:]
         return b"".join(targets.backend_of(self.identity).log(self.identity, name)).decode()
 
-    def pool(self):
-        return self.target.load(self.target.pool)(self.identity)
+    def pool(self, *group):
+        return self.target.load(self.target.pool)(self.identity, Group(*group))
 
-    def resize(self, size):
+    def resize(self, size, *group):
         with self.inside(self.scheduler):
-            machines = (pool := self.pool()).listing().machines
+            machines = (pool := self.pool(*group)).listing().machines
             pool.resize(size, machines[size:])
         self.cloud.await_tick()
+
+    def grow(self, size):
+        """Go round as the scheduler's agent does, until the machines are there."""
+        with self.inside(self.scheduler):
+            pool = self.pool()
+
+            def has_grown():
+                pool.listing()
+                pool.resize(size, [])
+                return len(self.machines("worker")) == size
+
+            until(has_grown, timeout=60)
 
     def listing(self):
         with self.inside(self.scheduler):
@@ -80,6 +92,8 @@ class Declared:
             assert machine.could_boot(image), self.cloud.violations
             with self.inside(machine) as instance:
                 assert self.identity.cluster_id.encode() in instance.secret(self._secret(machine))
+        with self.inside(self.scheduler) as instance:
+            assert abs(instance.started(self.identity) - self.scheduler.born) < 2
 
     def check_the_firewall(self, client_ports=(8786, 8787)):
         cloud, scheduler, (worker, other) = self.cloud, self.scheduler, self.machines("worker")
@@ -102,7 +116,7 @@ class Declared:
         if self.cloud.name == "aws":
             with self.inside(self.scheduler):  # A pool that has long been short asks why.
                 (pool := self.pool())._last_full = 0
-                pool._failed_launch(labels.cloud_name(self.identity))
+                pool._failed_launch()
             with self.inside(worker := self.machines("worker")[0]) as instance:
                 instance.retire(self.identity, f"worker-{worker.id}")
             self.cloud.await_tick()

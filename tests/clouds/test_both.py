@@ -8,6 +8,7 @@ import pytest
 
 from daskstack import Cluster, targets
 from daskstack.engine import state
+from daskstack.model.machines import Group
 from daskstack.settings import schema
 from daskstack.targets import backend_for
 from tests.conftest import enter
@@ -39,7 +40,8 @@ def test_what_cannot_work_is_refused_before_anything_is_created(box, cloud):
     asked = box.run("up", box.name, *box.flags(), status=2).stderr
     assert "a scheduler and 2 workers" in asked
     assert "36 machine-hours until the deadline" in asked
-    assert "at most 1,559. There is no terminal" in asked
+    assert "at most 1,559. It costs $0." in asked
+    assert "without traffic. There is no terminal" in asked
 
 
 @pytest.mark.thorough
@@ -221,7 +223,7 @@ def test_the_schedulers_calls_grow_only_with_pages(box, cloud, monkeypatch):
     enter(box, monkeypatch)
     identity = state.require(box.name).identity
     target = targets.get(cloud.name)
-    pool = target.load(target.pool)(identity)
+    pool = target.load(target.pool)(identity, Group())
     if cloud.name == "gcp":  # This is no instance, so it has the user's credentials.
         pool.api = backend_for(identity.place).api
     else:

@@ -28,6 +28,7 @@ def would_work(box):
     box.baseline = cloud.inventory()
     cluster = declare(box, read_buckets="raw", write_buckets="out", cluster_timeout="1d")
     cluster.resize(2)
+    assert len({cloud.place_of(machine) for machine in cluster.machines("worker")}) == 1
     cluster.check_the_firewall()
     cluster.check_that_nodes_can_start()
     buckets = {"read raw", "read out", "write out", "read public"}
@@ -114,7 +115,7 @@ def test_workers_and_then_the_scheduler_can_change_after_scaling(box, cloud):
     box.pulumi("config", "set", "worker_vm_types", json.dumps([first, second]))
     # The last step asks the scheduler whether it has seen the change, and there is none.
     assert "Cannot reach the scheduler" in box.pulumi("up", "-yf", status=255).stdout
-    cluster.resize(2)
+    cluster.grow(2)
     generations = {machine.generation for machine in cluster.listing().machines}
     assert generations == {before, cluster.listing().generation} != {before}
     zone, kind = cloud.place_of(cluster.machines("worker")[-1]).split("/")
@@ -258,12 +259,16 @@ def test_a_worker_that_waits_in_an_empty_zone_is_asked_for_anew(box, cloud, monk
     cloud.sold_out = ["*/e2-standard-4"]
     cluster = declare(box, n_workers="1")
     cloud.sold_out = ["*-a/*"]
-    monkeypatch.setattr("daskstack.targets.gcp.pool.ZONE_PATIENCE_SECONDS", 0)
     assert [machine.state for machine in cluster.listing().machines] == ["queued"]
-    cluster.resize(1)
-    cluster.resize(1)
+    cluster.grow(1)
     (worker,) = cluster.machines("worker")
     assert cloud.place_of(worker) == "us-central1-b/e2-standard-4"
+
+    cloud.sold_out = ["*"]  # The group may use any zone by now, and waits in each for a while.
+    cluster.resize(2)
+    cloud.sold_out = ["*-a/*", "*-c/*"]
+    monkeypatch.setattr("daskstack.targets.gcp.pool.ZONE_PATIENCE_SECONDS", 0)
+    cluster.grow(2)
 
     checked = schema.validate({"target": "gcp", "worker_vm_types": "a2-highgpu-1g"})
     with pytest.raises(ConfigError, match="Workers run in us-central1-b"):

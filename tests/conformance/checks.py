@@ -17,6 +17,7 @@ def it_is_listed(box):
     assert (status["target"], status["state"]) == (box.target.name, "running")
     assert [m["role"] for m in status["machines"]] == ["scheduler", "worker"]
     (row,) = json.loads(box.run("ls", "--json").stdout)
+    assert bool(row.pop("cost")) == bool(status["cost"]) == bool(box.target.cloud)
     assert row == {key: status[key] for key in ("name", "target", "state", "deadline", "workers")}
     assert row["workers"] == 1
     found = json.loads(box.run("sweep", "--json", f"-ctarget={box.target.name}").stdout)

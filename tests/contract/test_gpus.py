@@ -6,6 +6,7 @@ import pytest
 
 from daskstack import Cluster, DaskStackError
 from daskstack.node import gpus
+from tests.harness import until
 
 
 @pytest.fixture
@@ -34,3 +35,12 @@ def test_too_few_gpus_or_no_driver_is_a_named_failure(driver, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(DaskStackError, match="no usable GPU driver"):
         gpus.claim(1)
+
+
+def test_a_task_that_needs_a_gpu_grows_its_pool_from_zero_and_lets_it_go(local_box, driver):
+    pools = {"gpu": {"n_workers": [0, 1], "worker_gpu": 1}}
+    with Cluster(local_box.name, n_workers=1, pools=pools, environ={"PATH": driver}) as cluster:
+        task = cluster.get_client().submit(os.getenv, "CUDA_VISIBLE_DEVICES", resources={"GPU": 1})
+        assert task.result(timeout=120) == "GPU-aa"
+        until(lambda: len(cluster.workers) == 1)
+        assert task.result() == "GPU-aa"

@@ -123,7 +123,14 @@ class Cloud:
             "no_proxy": around,
         }
 
-    def has_capacity(self, zone, kind):
+    def bill(self):
+        """The dollars that all machines have cost, by the clock that schedules go by."""
+        now = time.time() + self.clock_skew
+        return sum(m.hourly() * ((m.ended or now) - m.born) / 3600 for m in list(self.started))
+
+    def has_capacity(self, zone, kind, spot=False):
+        if spot and "no spot" in self.faults:
+            return False
         return not any(fnmatchcase(f"{zone}/{kind}", pattern) for pattern in self.sold_out)
 
     def lags(self, since):
@@ -144,7 +151,7 @@ class Cloud:
             self._busy.append(in_background(self._guarded, machine.boot))
 
     def destroy(self, machine):
-        machine.alive = False
+        machine.alive, machine.ended = False, machine.ended or time.time() + self.clock_skew
         self.machines.pop(machine.id, None)
         self._busy.append(in_background(self._guarded, machine.destroy))
 

@@ -41,6 +41,7 @@ class Machine:
 
     files = {}  # noqa: RUF012  What its machine image holds: text, or None for a disk.
     host_name = "host"
+    ended = None
     units = ("docker.service", "network-online.target")
 
     def __init__(self, cloud, id, user_data, gpus, public):
@@ -58,6 +59,9 @@ class Machine:
 
     def node_environment(self):
         """What lets the cloud's SDK find the simulator."""
+
+    def hourly(self):
+        """Its published price, with its disk and address."""
 
     def may_pull(self, image, logged_in): ...
 

@@ -42,6 +42,11 @@ def stand_ins(checked, cloud):
     if checked.n_workers[1] > most:
         print(f"  up to {checked.n_workers[1]} workers, by {most}")
     sizes = {"n_workers": [min(checked.n_workers[0], most), most]}
+    if checked.max_cost:  # The rehearsal scales to 2, which a cap's lower ceiling would refuse.
+        sizes["max_workers"] = max(checked.ceiling, 2)
+    for pool in checked.pools:
+        print(f"  the workers of pool {pool}, by up to 1")
+        sizes[f"pools.{pool}.n_workers"] = [0, 1]
     return replaced | sizes | {"base_image": cloud.registry.base, "requirements": "cpu"}
 
 

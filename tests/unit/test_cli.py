@@ -89,7 +89,7 @@ def test_each_example_in_the_help_is_a_valid_command():
 )
 def test_ls_shows_the_time_left(monkeypatch, state, deadline, left):
     monkeypatch.setattr(output, "time", SimpleNamespace(time=lambda: 1800))
-    row = {"name": "etl", "target": "local", "state": state, "deadline": deadline}
+    row = {"name": "etl", "target": "local", "state": state, "deadline": deadline, "cost": None}
     assert output.clusters([row | {"workers": 2}]).split()[-2:] == [left, "2"]
 
 

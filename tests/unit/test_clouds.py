@@ -18,12 +18,23 @@ from tests.clouds import mutants
 
 
 def test_quota_counts_what_is_in_use_and_the_scheduler(capsys):
-    ledger = Ledger({"cpus": Quota("CPUs", 32, 20, "ask")}, {"cpus": 2}, [{"cpus": 4}])
-    assert ledger.check(2, 2) == ["quota leaves room for 2 workers"]
-    ledger.check(0, 3)
+    ledger = Ledger({"cpus": Quota("CPUs", 32, 20, "ask")}, {"cpus": 2}, {"default": [{"cpus": 4}]})
+    assert ledger.check({"default": (2, 2)}) == ["quota leaves room for 2 workers"]
+    ledger.check({"default": (0, 3)})
     assert "n_workers goes to 3" in capsys.readouterr().err
     with pytest.raises(ConfigError, match=r"CPUs is 32, with 20 in use.*To raise it: ask"):
-        ledger.check(3, 3)
+        ledger.check({"default": (3, 3)})
+
+
+def test_pools_share_the_quota(capsys):
+    pools = {"default": [{"cpus": 4}], "big": [{"cpus": 16}]}
+    ledger = Ledger({"cpus": Quota("CPUs", 34, 0, "ask")}, {"cpus": 2}, pools)
+    assert ledger.check({"default": (4, 4), "big": (0, 1)})[1].endswith("1 workers in pool big")
+    assert capsys.readouterr().err == ""
+    ledger.check({"default": (0, 5), "big": (0, 1)})
+    assert "room for 0 workers in pool big" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="room for 0 workers in pool big, too few"):
+        ledger.check({"default": (5, 5), "big": (0, 1)})
 
 
 def test_each_family_gets_its_disk_and_maintenance_policy():

@@ -90,8 +90,8 @@ def test_waiting_costs_no_more_with_more_keys():
         world.scatter(leaving, keys)
         staying.room, staying.busy_until = 0, 10**6
         world.scale(1)
-        before = world.run(20).dask.work
-        return world.run(200).dask.work - before
+        before = world.run(20).dask.effort
+        return world.run(200).dask.effort - before
 
     assert work_while_waiting(25_000) == work_while_waiting(25) < 2000
 
@@ -149,7 +149,6 @@ def test_no_exception_ends_the_control_loop_or_stops_the_idle_timeout(broken):
     world.dask.has_client = False
     setattr(world.dask, broken, lambda *_: {}["a member that Dask has renamed"])
     world.controller.readiness._check = world.dask.check_workers
-    world.controller._demand["default"]._workers_wanted = world.dask.adaptive_target
     assert "idle" in world.run(600).ended
     assert any("Dask has renamed" in event.message for event in world.controller.events)
 
@@ -165,20 +164,5 @@ def test_no_exception_ends_the_pool_loop():
 
 
 def test_a_policy_key_of_a_later_release_is_refused_by_name():
-    with pytest.raises(ConfigError, match="older daskstack, which lacks max_cost"):
-        World().controller.change_policy({"max_cost": 10, "minimum": 1})
-
-
-def test_each_pool_keeps_its_own_size_and_data_drains_across_pools():
-    world = started(n_workers=1, more_pools={"big": {"n_workers": 2}})
-    big = world.pools["big"]
-    assert (len(world.pool.alive()), len(big.alive())) == (1, 2)
-    keys = world.scatter(world.pool.alive()[0], 5)
-    world.scale(0)
-    assert world.run(20).hosts() == big.alive()
-    assert (world.keys(), big.launched) == (set(keys), 2)
-
-    big.listing = lambda: 1 / 0
-    world.scale(1)
-    assert len(world.run(20).pool.alive()) == 1, "a broken pool holds up no other"
-    assert len(world.complaints) == 1
+    with pytest.raises(ConfigError, match="older daskstack, which lacks max_carbon"):
+        World().controller.change_policy({"max_carbon": 10, "minimum": 1})

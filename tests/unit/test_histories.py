@@ -1,23 +1,43 @@
 """Random histories of a cluster. World checks its invariants after every step."""
 
+import re
+from contextlib import suppress
+
 import pytest
 
-from tests.unit.world import World
+from daskstack import ConfigError
+from tests.unit.world import SECONDS, World
 
 HISTORIES = 2000
 SHARDS = 4
 IDLE_SECONDS = 20
+GPU_POOL = {"n_workers": [0, 2], "max_workers": 2, "worker_gpu": 1}
+FEATURES = [
+    {},
+    {"pools": {"gpu": GPU_POOL}},
+    {"target": "aws", "spot_policy": "spot_with_fallback"},
+    {"hourly_price": 3600, "max_cost": 400, "pools": {"gpu": GPU_POOL}},
+    {"target": "aws", "spot_policy": "spot_with_fallback", "pools": {"gpu": GPU_POOL}},
+]
 
 
 def disturb(world):
     chance, hosts = world.chance, [host for host in world.hosts() if not host.frozen]
     host = chance.choice(hosts) if hosts else None
     ceiling = world.policy.ceiling
-    match chance.choice(["scale", "update", "tasks", "stall", "release", *["data", "harm"] * 2]):
+    kinds = ["scale", "update", "tasks", "stall", "release", *["data", "harm"] * 2]
+    kinds += ["pools"] * ("pools" in world.settings) + ["spot"] * world.policy.fallback
+    match chance.choice(kinds):
         case "scale":
             world.scale(*sorted(chance.randint(0, ceiling) for _ in range(2)))
         case "update":
             world.pool.generation = chance.choice(["first", "second", "broken"])
+        case "pools" if chance.random() < 0.5:
+            world.up(pools={"gpu": chance.choice([None, GPU_POOL])})
+        case "pools":
+            world.dask.gpu_backlog = chance.randint(0, 5)
+        case "spot":
+            world.pool.sold_out = chance.random() < 0.7
         case "tasks":
             world.dask.backlog = chance.randint(1, 20)
             world.dask.task_seconds = chance.choice([2, 10, 1000])
@@ -48,6 +68,7 @@ def play(seed):
         drain_timeout="10s",
         start_timeout="40s",
         idle_timeout="none",
+        **FEATURES[seed // 9 % len(FEATURES)],
     )
     chance, pool = world.chance, world.pool
     world.loss_rate = chance.choice([0, 0, 0.2])
@@ -56,21 +77,23 @@ def play(seed):
     pool.boot_seconds, pool.broken_generations = chance.choice([(0, 4), (0, 30)]), {"broken"}
     for _ in range(50):
         if chance.random() < 0.35:
-            disturb(world)
-        world.step()
+            with suppress(ConfigError):  # A pool may be more than what is left of the cap allows.
+                disturb(world)
+        if "max_cost" in world.run(SECONDS).ended:
+            return world
 
     # The user walks away. Running tasks finish, and nothing else gets better.
-    world.dask.has_client, world.dask.backlog = False, 0
+    world.dask.has_client, world.dask.backlog, world.dask.gpu_backlog = False, 0, 0
     for host in world.hosts():
         host.busy_until = 0
     world.controller.change_policy({"idle_timeout": IDLE_SECONDS})
-    assert "idle" in world.run(300).ended
+    assert re.search("idle|max_cost", world.run(300).ended)
     assert world.said("error") == []
     return world
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_machines_are_bounded_no_loss_is_silent_and_an_idle_cluster_ends(shard):
+def test_machines_and_spending_are_bounded_no_loss_is_silent_and_an_idle_cluster_ends(shard):
     kinds = set()
     for seed in range(shard, HISTORIES, SHARDS):
         try:
@@ -85,4 +108,6 @@ def test_machines_are_bounded_no_loss_is_silent_and_an_idle_cluster_ends(shard):
         "crash-loop",
         "machine-lost",
         "not-ready",
+        "cost",
+        "no-pool",
     }

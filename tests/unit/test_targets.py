@@ -14,6 +14,7 @@ EVERY_SETTING = [(name, key) for name, model in schema.MODELS.items() for key in
 # Each key is set to the first of these that it accepts, and that is not its default.
 SAMPLES = [
     *(3, "2h", "200GB", "yes", "spot", "198.51.100.0/24", "something", {"a": "b"}),
+    *({"a": 1}, {"a": {}}),
     {"scheduler": "a", "worker": "b", "deadline": "c"},
     *("arn:aws:iam::1:policy/a", "arn:aws:kms:here:1:key/a", "roles/a"),
     "projects/a/locations/b/keyRings/c/cryptoKeys/d",

@@ -4,6 +4,8 @@ Nothing here waits. `step` moves the clock, and checks what must always be true.
 """
 
 import itertools
+import json
+import math
 import random
 import re
 from dataclasses import dataclass, field
@@ -12,17 +14,20 @@ from msgspec.structs import replace
 
 from daskstack.client.route import Fault, UnreachableError
 from daskstack.errors import Shutdown
-from daskstack.model.cluster import Identity
-from daskstack.model.machines import DEFAULT_POOL, Machine
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Rates
+from daskstack.model.codec import dumps
+from daskstack.model.machines import Group, Machine, pool_of
 from daskstack.model.messages import Heartbeat, Listing
 from daskstack.node.controller import Controller
-from daskstack.node.scheduler_view import Result, Worker
+from daskstack.node.meter import Meter
+from daskstack.node.scheduler_view import Result, Work, Worker
 from daskstack.node.transfer import Outcome
 from daskstack.settings import schema
 from daskstack.targets.pool import PoolLoop
 
 SECONDS = 2  # Of one step.
-IDENTITY = Identity("0" * 16, "etl", "local", "here", "ann", 0)
+GPU = (("GPU", 1.0),)
+ON_DEMAND, SPOT = 3600, 1800  # Dollars an hour, on a cloud.
 
 
 @dataclass(eq=False)
@@ -33,6 +38,8 @@ class Host:
     generation: str
     boots: float
     room: int
+    spot: bool = False
+    rate: float = 0
     cause: str = ""  # Why it died, if it has.
     connected: bool = False
     accepting: bool = True
@@ -45,9 +52,12 @@ class Host:
 
 
 class Pool:
-    def __init__(self, world, name):
-        self.world, self.hosts, self.generation = world, {}, "first"
-        self._prefix = "w" if name == DEFAULT_POOL else f"{name}-worker-"
+    """One group of machines."""
+
+    def __init__(self, world, group):
+        self.world, self.hosts, self.generation, self.group = world, {}, "first", group
+        self._prefix = f"{group.stem}-" if group.suffix else "w"
+        self.sold_out = False
         self.quota, self.boot_seconds, self.room = 10**6, (4, 4), 10**12
         self.broken_generations, self.launched, self._refused = set(), 0, []
         self._numbers = itertools.count()
@@ -60,7 +70,9 @@ class Pool:
             raise KeyError("a reply that nobody expected")
         machines = [
             Machine(
-                h.name, h.name, "worker", "exited" if h.cause else "running", h.generation, h.cause
+                *(h.name, h.name, "worker", "exited" if h.cause else "running", h.generation),
+                cause=h.cause,
+                spot=h.spot,
             )
             for h in self.hosts.values()
         ]
@@ -73,11 +85,18 @@ class Pool:
                 self.world.kill(host, "removed")
         while len(self.hosts) < size:
             name = f"{self._prefix}{next(self._numbers)}"
+            if self.sold_out:
+                return self._refused.append(
+                    Machine("", f"{self._prefix}wait", "worker", "queued", cause="sold out")
+                )
             if len(self.alive()) >= self.quota:
                 refusal = Machine("", name, "worker", "exited", cause="over quota")
                 return self._refused.append(replace(refusal, over_quota=True))
             boots = self.world.now + self.world.chance.uniform(*self.boot_seconds)
-            self.hosts[name] = Host(name, self.generation, boots, self.room)
+            rates = self.world.rates_of(self.group.pool)
+            spot = bool(rates and rates.spot) and not self.group.fallback
+            rate = rates.of("", spot) if rates else 0
+            self.hosts[name] = Host(name, self.generation, boots, self.room, spot, rate)
             self.launched += 1
 
 
@@ -86,7 +105,8 @@ class Dask:
 
     def __init__(self, world):
         self.world, self.hosts, self.copies = world, {}, []
-        self.unpicklable, self.lost, self.work = set(), 0, 0
+        self.unpicklable, self.lost, self.effort = set(), 0, 0
+        self.gpu_backlog, self._gpu_tasks = 0, {}
         self.has_client, self.backlog, self.task_seconds = True, 0, 10
         self.problem = self._check = None
 
@@ -115,15 +135,15 @@ class Dask:
             del self.hosts[address]
 
     def results(self, address):
-        self.work += len(self.hosts[address].data)
+        self.effort += len(self.hosts[address].data)
         return list(self.hosts[address].data.values())
 
     def holders(self, key):
-        self.work += 1
+        self.effort += 1
         return {name for name, host in self.hosts.items() if key in host.data}
 
     def copy(self, source, recipient, batch, done):
-        self.work += len(batch)
+        self.effort += len(batch)
         self.copies.append((source, recipient, batch, done))
 
     def deliver(self):
@@ -162,8 +182,35 @@ class Dask:
     def adaptive_target(self):
         return self.backlog + self._running()
 
+    def has_stuck_tasks(self):
+        return self.gpu_backlog > 0
+
+    def work(self):
+        now = self.world.now
+        on_gpus = sum(
+            h.busy_until == self._gpu_tasks.get(n) > now
+            for n, h in self.hosts.items()
+            if n in self._gpu_tasks
+        )
+        counts = {(): self.adaptive_target() - on_gpus, GPU: self.gpu_backlog + on_gpus}
+        stuck = {GPU: "train-1" if self.gpu_backlog else ""}
+        return {
+            needs: Work(count, count * self.task_seconds, stuck.get(needs, ""))
+            for needs, count in counts.items()
+            if count
+        }
+
+    def give_task(self, host):
+        until = self.world.now + self.task_seconds
+        if self.gpu_backlog and pool_of(host.name) == "gpu":
+            self.gpu_backlog -= 1
+            self._gpu_tasks[host.name] = host.busy_until = until
+        elif self.backlog:
+            self.backlog -= 1
+            host.busy_until = until
+
     def has_waiting_tasks(self):
-        return self.backlog > 0
+        return self.backlog + self.gpu_backlog > 0
 
     def is_in_use(self):
         return self._running() > 0 or (self.has_client and any(h.data for h in self.hosts.values()))
@@ -182,26 +229,52 @@ class Dask:
 
     def publish(self, topic, message):
         if topic == "daskstack":
-            self.world.events.append(message)
+            self.world.events.append(message | {"at": self.world.now})
 
     def _running(self):
         return sum(host.busy_until > self.world.now for host in self.hosts.values())
 
 
 class World:
-    def __init__(self, seed=0, more_pools=None, **settings):
+    def __init__(self, seed=0, **settings):
         self.chance, self.now, self.loss_rate = random.Random(seed), 0.0, 0.0
         self.events, self.complaints, self.ended, self.most_machines = [], [], "", 0
-        every_pool = {DEFAULT_POOL: settings} | (more_pools or {})
-        policies = {name: schema.validate(its).policy(0) for name, its in every_pool.items()}
-        self.pools, self.dask = {name: Pool(self, name) for name in policies}, Dask(self)
-        self.pool, self.policy = self.pools[DEFAULT_POOL], policies[DEFAULT_POOL]
-        self.controller = Controller(self.dask, IDENTITY, policies, {}, lambda: self.now)
-        self._loop = PoolLoop(self.pools, self, self.complaints.append)
+        self.settings, self.groups, self.bill = settings, {}, 0
+        self.policy, self.pool, self.dask = self._policy(), self.group(), Dask(self)
+        identity = Identity("0" * 16, "etl", settings.get("target", "local"), "here", "ann", 0)
+        self.controller = Controller(self.dask, identity, self.policy, {}, Meter(0), self._clock)
+        complain = self.complaints.append
+        self._loop = PoolLoop(lambda g: self.group(*g), self.policy, self, complain, self._clock)
         self._keys = itertools.count()
         self._reported = self._checked = 0
 
+    def group(self, pool=DEFAULT_POOL, fallback=False):
+        return self.groups.setdefault(group := Group(pool, fallback), Pool(self, group))
+
+    def rates_of(self, pool):
+        return self.controller.pools[pool].policy.rates
+
+    def _clock(self):
+        return self.now
+
+    def _policy(self):
+        spec = schema.validate(self.settings)
+        if spec.target == "local":
+            return spec.policy(0)
+        pools = spec.policy(0).by_pool
+        for name, its in spec.by_pool.items():
+            rates = Rates({"": ON_DEMAND}, {"": SPOT} if its.spot else {})
+            pools[name] = replace(pools[name], rates=rates)
+        return pools[DEFAULT_POOL].with_pools(pools)
+
     # What users and the outside do.
+
+    def up(self, **changes):
+        self.settings = schema.merge(self.settings, changes)
+        changed = (policy := self._policy()).changes_since(self.policy)
+        self.controller.change_policy(json.loads(dumps(changed)))
+        self.policy = policy
+        return self
 
     def scatter(self, host, count=1, nbytes=100, actor=False, picklable=True):
         keys = [f"key-{next(self._keys)}" for _ in range(count)]
@@ -241,9 +314,12 @@ class World:
     def step(self, stalled=False):
         """While the scheduler is stalled, machines go on and nobody answers them."""
         self.now += SECONDS
-        before = len(self.pool.alive())
-        for host in [host for pool in self.pools.values() for host in pool.alive()]:
-            if not host.frozen:
+        before = {name: len(self.alive(name)) for name in self.controller.pools}
+        for host in self.alive():
+            self.bill += host.rate * SECONDS / 3600
+            if self.now > (self.controller.policy.funded_until or math.inf):
+                self.strike(host)  # Its watchdog does this, even if it is frozen.
+            elif not host.frozen:
                 self._live(host, stalled)
         if not stalled:
             self.dask.deliver()
@@ -264,9 +340,8 @@ class World:
         if not host.connected and not self.controller.is_released(host.name):
             self.dask.hosts[host.name], host.connected = host, True
         host.heard = self.now
-        if self.dask.backlog and host.accepting and host.busy_until <= self.now:
-            self.dask.backlog -= 1
-            host.busy_until = self.now + self.dask.task_seconds
+        if host.accepting and host.busy_until <= self.now:
+            self.dask.give_task(host)
         if not self.drops_message():
             grace = 0.8 * (host.due - self.now) if host.due else 0
             beat = Heartbeat(host.name, [], "preemption notice" if host.due else "", grace)
@@ -283,10 +358,11 @@ class World:
         return self.loss_rate and self.chance.random() < self.loss_rate
 
     def _check(self, before):
-        policy, alive = self.controller.policy, len(self.pool.alive())
-        self.most_machines = max(self.most_machines, alive)
-        assert alive <= 2 * policy.ceiling
-        assert alive <= max(before, 2 * policy.maximum), "a machine was started beyond the bound"
+        self.most_machines = max(self.most_machines, len(self.alive()))
+        for name, pool in self.controller.pools.items():
+            bound = min(2 * pool.policy.maximum, pool.policy.most_machines)
+            assert len(self.alive(name)) <= max(before[name], bound), "a machine beyond the bound"
+        assert self.bill <= (self.policy.max_cost or math.inf), "the cap was not kept"
         for event in self.events[self._checked :]:
             if event["kind"] == "data-lost":
                 self._reported += int(re.match(r"lost (\d+)", event["message"])[1])
@@ -297,6 +373,10 @@ class World:
 
     def said(self, kind):
         return [event["message"] for event in self.events if event["kind"] == kind]
+
+    def alive(self, pool=None):
+        groups = (its for group, its in list(self.groups.items()) if pool in (None, group.pool))
+        return [host for its in groups for host in its.alive()]
 
     def hosts(self):
         return list(self.dask.hosts.values())

@@ -57,7 +57,7 @@ def up(name: str, file: str | None, pairs: Pairs, rebuild: bool, yes: bool) -> N
 def preview(name: str, file: str | None, pairs: Pairs, as_json: bool) -> None:
     """Show what `up` would do, and create nothing.
 
-    That is checks, resources, what nodes will run, job scripts, and machine-hours to the deadline.
+    That is checks, resources, what nodes will run, job scripts, and what it may cost.
     """
     from daskstack.operations import inputs
     from daskstack.operations.preview import preview
@@ -201,13 +201,16 @@ def logs(name: str, machine: str | None, follow: bool, tail: int | None) -> None
 @daskstack.command(context_settings={"ignore_unknown_options": True})
 @options.name
 @click.argument("n")
-def scale(name: str, n: str) -> None:
+@click.option("--pool", metavar="POOL", help="One of the cluster's pools.")
+def scale(name: str, n: str, pool: str | None) -> None:
     """Ask for N worker machines, and return. Those that leave hand over their data first."""
     from daskstack.engine import state
+    from daskstack.model.cluster import DEFAULT_POOL
     from daskstack.operations import scale
 
-    scale.resize(state.require_with_keys(name), n)
-    click.echo(f"The size of {name} is now set to {n}.")
+    scale.resize(state.require_with_keys(name), n, pool or DEFAULT_POOL)
+    what = f"pool {pool} of {name}" if pool else name
+    click.echo(f"The size of {what} is now set to {n}.")
 
 
 @daskstack.command()

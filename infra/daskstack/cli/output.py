@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from daskstack import targets
+
 EVENTS_SHOWN = 20
 
 
@@ -24,8 +26,19 @@ def table(rows: Sequence[Mapping[str, Any]], *columns: str) -> str:
 
 
 def clusters(rows: list[dict[str, Any]]) -> str:
-    timed = [row | {"time_left": _time_left(row)} for row in rows]
-    return table(timed, "name", "target", "state", "deadline", "time_left", "workers")
+    shown = [row | {"time_left": _time_left(row), **_money(row)} for row in rows]
+    money = ["hourly", "spent"] if any(row["spent"] for row in shown) else []
+    return table(shown, "name", "target", "state", "deadline", "time_left", "workers", *money)
+
+
+def _money(cluster: dict[str, Any]) -> dict[str, str | None]:
+    from daskstack.model.costs import dollars
+
+    if cost := cluster["cost"]:
+        return {"hourly": dollars(cost["hourly"]), "spent": dollars(cost["so_far"])}
+    has_machines = cluster["workers"] is not None
+    is_unknown = has_machines and targets.get(cluster["target"]).billed
+    return dict.fromkeys(["hourly", "spent"], "unknown" if is_unknown else None)
 
 
 def _time_left(cluster: dict[str, Any]) -> str | None:
@@ -39,6 +52,8 @@ def _time_left(cluster: dict[str, Any]) -> str | None:
 
 def status(result: dict[str, Any]) -> str:
     parts = [clusters([result])]
+    if result["cost"] and targets.get(result["target"]).billed:
+        parts[0] += "\nThe dollars are list prices, without traffic."
     if memory := result["memory"]:
         tasks = ", ".join(f"{n:,} {state}" for state, n in result["tasks"].items() if n)
         used = f"{memory['used'] / 1e9:,.2f} of {memory['limit'] / 1e9:,.2f} GB"
@@ -47,8 +62,10 @@ def status(result: dict[str, Any]) -> str:
         rows = [job | {"job": job["id"], "command": shlex.join(job["command"])} for job in jobs]
         parts.append(table(rows[-EVENTS_SHOWN:], "job", "state", "exit_status", "command"))
     if machines := result["machines"]:
-        explained = ["reason"] if any(machine["reason"] for machine in machines) else []
-        parts.append(table(machines, "name", "role", "id", "state", *explained))
+        rows = [m | {"market": {True: "spot", False: "on-demand"}.get(m["spot"])} for m in machines]
+        pooled = ["pool"] if result["settings"].get("pools") else []
+        more = [column for column in ("market", "reason") if any(row[column] for row in rows)]
+        parts.append(table(rows, "name", "role", *pooled, "id", "state", *more))
     if events := result["events"]:
         parts.append(table(events[-EVENTS_SHOWN:], "time", "machine", "kind", "message"))
     if len(events) > EVENTS_SHOWN:
@@ -60,27 +77,35 @@ def preview(result: dict[str, Any]) -> str:
     from daskstack.operations.spending import describe_bound
 
     nodes, hours = result["nodes"], result["machine_hours"]
-    least, most = nodes["n_workers"]
-    memory = nodes["worker"]["memory"]
-    worker = nodes["worker"] | {"memory": memory and f"{memory / 1e9:.3g}GB"}
-    shape = ", ".join(f"{key} {value}" for key, value in worker.items() if value)
+    time_limit = ["unbounded: cluster_timeout is none"]
+    if result["deadline"]:
+        time_limit = [
+            f"{hours:g} machine-hours on {result['target']}, until {result['deadline']}",
+            describe_bound(result["machine_hours_at_most"]),
+        ]
     sections = {
         "Checks": result["checks"],
         "Resources": [f"{step['action']:8}{step['type']}" for step in result["resources"]],
         "Nodes": [
-            f"1 scheduler and {least if least == most else f'{least} to {most}'} workers ({shape})",
+            f"1 scheduler and {_pool(nodes)}",
+            *(f"pool {name}: {_pool(its)}" for name, its in nodes["pools"].items()),
             f"image: {nodes['image']}",
             ", ".join(f"{name} {version}" for name, version in nodes["versions"].items()),
         ],
         **{f"Job script ({role})": text.splitlines() for role, text in result["scripts"].items()},
-        "Spending": [
-            f"{hours:g} machine-hours on {result['target']}, until {result['deadline']}",
-            describe_bound(result["machine_hours_at_most"]),
-        ]
-        if result["deadline"]
-        else ["unbounded: cluster_timeout is none"],
+        "Spending": [*time_limit, *result["cost_notes"]],
     }
     return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+
+
+def _pool(pool: dict[str, Any]) -> str:
+    from daskstack.operations.spending import describe_size
+
+    memory = pool["worker"]["memory"]
+    worker = pool["worker"] | {"memory": memory and f"{memory / 1e9:.3g}GB"}
+    shape = [f"{key} {value}" for key, value in worker.items() if value]
+    types = [" or ".join(pool["types"])] if pool["types"] else []
+    return f"{describe_size(*pool['n_workers'])} ({', '.join(types + shape)})"
 
 
 def leftovers(rows: list[dict[str, Any]]) -> str:

@@ -30,9 +30,11 @@ from daskstack.cluster.attached import CLOSE_SECONDS, Attached
 from daskstack.engine import state
 from daskstack.engine.state import Stack
 from daskstack.errors import ConfigError, DaskStackError
+from daskstack.model.cluster import DEFAULT_POOL
 from daskstack.model.codec import timestamp
+from daskstack.model.costs import dollars
 from daskstack.model.machines import KEEPER, SCHEDULER, State
-from daskstack.operations import connection, inputs, logs, scale, upload
+from daskstack.operations import bill, connection, inputs, logs, scale, upload
 from daskstack.settings.values import NONE
 from daskstack.system import diagnostics, progress, signals
 
@@ -100,7 +102,8 @@ class Cluster(Attached):
 
     def _prepare(self) -> None:
         self._stack = self._find()
-        connection.attach(self._stack, warn=partial(warnings.warn, category=VersionMismatchWarning))
+        warn = partial(warnings.warn, category=VersionMismatchWarning)
+        self._spending = connection.attach(self._stack, warn=warn).spending
         upload.offer(self._stack, _main_script())
 
     def _settle_ownership(self) -> None:
@@ -147,11 +150,18 @@ class Cluster(Attached):
             raise ConfigError(f"upload is none. Change it: daskstack up {self.name} -c upload=auto")
         return self._in_turn(partial(upload.send, self._stack, _main_script()))
 
-    def scale(self, n: int | None = None, memory: Memory = None, cores: int | None = None) -> Any:
+    def scale(
+        self,
+        n: int | None = None,
+        memory: Memory = None,
+        cores: int | None = None,
+        *,
+        pool: str = DEFAULT_POOL,
+    ) -> Any:
         """Ask for at least `n` worker machines, or this much in all, and stop adapting."""
         if n is None and memory is None and cores is None:
             raise ConfigError("scale needs a number of machines, cores= or memory=.")
-        return self._resize(self._at_least(n or 0, cores, memory))
+        return self._resize(pool, self._at_least(pool, n or 0, cores, memory))
 
     def adapt(  # type: ignore[override]
         self,
@@ -164,22 +174,23 @@ class Cluster(Attached):
         maximum_memory: Memory = None,
         wait_count: int | None = None,
         interval: float | str | timedelta | None = None,
+        pool: str = DEFAULT_POOL,
     ) -> None:
         """Have the scheduler keep between these numbers of machines, as the work demands.
 
         A machine leaves when it has not been needed for `wait_count` times `interval`.
         """
-        policy = connection.ask(self._stack).policy
-        limits = map(math.floor, scale.machines_for(self._stack, maximum_cores, maximum_memory))
-        least = self._at_least(minimum, minimum_cores, minimum_memory)
-        most = min([policy.ceiling if maximum == math.inf else maximum, *limits])
-        self._resize([least, most], **scale.pace(interval, wait_count))
+        policy = scale.policy_of(self._stack, pool)
+        largest = scale.machines_for(self._stack, pool, maximum_cores, maximum_memory)
+        least = self._at_least(pool, minimum, minimum_cores, minimum_memory)
+        most = min([policy.ceiling if maximum == math.inf else maximum, *map(math.floor, largest)])
+        self._resize(pool, [least, most], **scale.pace(interval, wait_count))
 
-    def _at_least(self, n: int, cores: int | None, memory: Memory) -> int:
-        return max([n, *map(math.ceil, scale.machines_for(self._stack, cores, memory))])
+    def _at_least(self, pool: str, n: int, cores: int | None, memory: Memory) -> int:
+        return max([n, *map(math.ceil, scale.machines_for(self._stack, pool, cores, memory))])
 
-    def _resize(self, size: object, **pace: float | None) -> Any:
-        scale.resize(self._stack, size, **pace)  # At once, so that calls keep their order.
+    def _resize(self, pool: str, size: object, **pace: float | None) -> Any:
+        scale.resize(self._stack, size, pool, **pace)  # At once, so calls keep their order.
         return NoOpAwaitable() if self._is_async else None
 
     @property
@@ -189,18 +200,23 @@ class Cluster(Attached):
         machines = report.machines if report else {}
         return {name: its for name, its in machines.items() if its != State.RELEASED}
 
-    def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> Any:
-        """Wait for this many machines, by default for up to `start_timeout`."""
+    def wait_for_workers(
+        self, n_workers: int, timeout: float | str | None = None, *, pool: str | None = None
+    ) -> Any:
+        """Wait for this many machines, in one pool or in all, by default for `start_timeout`."""
 
         def wait() -> None:
-            if n_workers > (most := connection.ask(self._stack).policy.maximum):
+            policy = scale.policy_of(self._stack, pool or DEFAULT_POOL)
+            counted = [policy] if pool else policy.by_pool.values()
+            if n_workers > (most := sum(its.maximum for its in counted)):
+                named = f", pool={pool!r}" if pool else ""
                 raise ConfigError(
                     f"{n_workers} worker machines will never come: {self.name} is set to at most "
-                    f"{most}. Call scale({n_workers}) first."
+                    f"{most}. Call scale({n_workers}{named}) first."
                 )
             connection.wait_for(
                 self._stack,
-                lambda report: report.count(State.RUNNING) >= n_workers,
+                lambda report: report.count(State.RUNNING, pool) >= n_workers,
                 timeout=None if timeout is None else parse_timedelta(timeout),
             )
 
@@ -277,14 +293,18 @@ class Cluster(Attached):
         facts = {
             "Status": f"ended: {self._ending}" if self._ending else self.status.name,
             "Target": self._stack.identity.target,
-            "Deadline": timestamp(self._stack.policy.deadline) or "none",
+            "Deadline": timestamp(self._stack.policy.ends) or "none",
             "On close": "destroy" if self._owner.owned else "detach",
         }
+        if spending := self._spending:
+            terms = bill.terms(self._stack.identity.target)
+            facts["Spent"] = f"{dollars(spending.so_far)}{terms}"
+            facts["Hourly"] = dollars(spending.hourly if self.status == Status.running else 0)
         cells = [
             f'<td style="text-align: left;"><strong>{key}:</strong> {html.escape(value)}</td>'
             for key, value in facts.items()
         ]
-        rows = "<tr>{}{}</tr><tr>{}{}</tr>".format(*cells)
+        rows = ("<tr>{}{}</tr>" * (len(cells) // 2)).format(*cells)
         # Dask would link to the nodes' own ports, which a browser cannot use.
         with dask.config.set({LINK_SETTING: self.dashboard_link}):
             return str(super()._repr_html_(cluster_status=rows))

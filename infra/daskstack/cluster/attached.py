@@ -15,7 +15,8 @@ from daskstack.engine.state import Stack
 from daskstack.errors import DaskStackError
 from daskstack.model import events
 from daskstack.model.cluster import Policy
-from daskstack.model.codec import loads
+from daskstack.model.codec import loads, loads_optional
+from daskstack.model.costs import Spending
 from daskstack.operations import connection, logs
 from daskstack.operations.owner import Owner
 from daskstack.system import progress
@@ -37,6 +38,7 @@ class Attached(BaseCluster):
         self._watching: asyncio.Task[None] | None = None
         self._lost = False  # The scheduler did not answer its last ping.
         self._ending: str | None = None  # Why the cluster has ended, once that is known.
+        self._spending: Spending | None = None
 
     async def _start(self) -> None:
         keys = self._stack.keys
@@ -104,6 +106,11 @@ class Attached(BaseCluster):
         try:
             policy = await asyncio.wait_for(self.scheduler_comm.daskstack_policy(), PING_SECONDS)
             self._stack.policy, self._lost = loads(policy, Policy), False
+            if self._stack.policy.is_priced:
+                count = self.scheduler_comm.daskstack_spending()
+                self._spending = loads_optional(
+                    await asyncio.wait_for(count, PING_SECONDS), Spending
+                )
         except OSError:
             self._lost = True
         return not self._lost

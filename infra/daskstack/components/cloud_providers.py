@@ -2,15 +2,18 @@
 
 import json
 import os
+import time
+from contextlib import suppress
 from typing import cast
 
 from pulumi import dynamic
 
-from daskstack.components.providers import Props, Provider, await_generation, identity_in, route_in
+from daskstack.components.providers import Props, Provider, await_generations, identity_in, route_in
 from daskstack.errors import DaskStackError
-from daskstack.model import versions
-from daskstack.model.cluster import Policy
-from daskstack.model.codec import dumps, loads
+from daskstack.model import costs
+from daskstack.model.cluster import DEFAULT_POOL, Policy
+from daskstack.model.codec import dumps, loads, loads_optional
+from daskstack.model.costs import Budget
 from daskstack.model.machines import Template, scheduler_runs
 from daskstack.model.survey import Survey
 from daskstack.settings import schema
@@ -47,16 +50,36 @@ class SurveyProvider(StoredInputs):
         return dynamic.CheckResult(news | {"survey": dumps(survey)}, [])
 
 
+class BudgetProvider(StoredInputs):
+    """Turns `max_cost` into the time at which the cloud ends the cluster. It does so in `check`."""
+
+    updated_by = ("budget",)
+
+    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
+        if not isinstance(news["policy"], str):
+            return dynamic.CheckResult(news | {"budget": news["policy"]}, [])  # Both are unknown.
+        identity, policy, budget = identity_in(news), loads(news["policy"], Policy), None
+        if policy.max_cost:
+            before = loads_optional(_olds["budget"], Budget) if _olds else None
+            logged = backend_of(identity).spending(identity)
+            budget = costs.renew(policy, before, logged, time.time())
+        return dynamic.CheckResult(news | {"budget": dumps(budget)}, [])
+
+
 class LaunchProvider(StoredInputs):
     """Holds what the scheduler was started with, so that only a new template replaces it."""
 
     replaced_by = ("identity", "template")
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        template = loads(props["template"], Template)
-        _, manifest = backend_of(identity_in(props)).inspect(template.image, props["architecture"])
-        versions.require_support(manifest, template.hardware)
-        return super().create(props | {"manifest": dumps(manifest)})
+        template, policy = loads(props["template"], Template), loads(props["policy"], Policy)
+        backend = backend_of(identity := identity_in(props))
+        _, manifest = backend.inspect(template.image, props["architecture"])
+        made = {"manifest": dumps(manifest)}
+        if policy.is_priced:
+            with suppress(*[] if policy.max_cost else [DaskStackError]):  # Only a cap relies on it.
+                made["spent"] = dumps(backend.spent(identity))
+        return super().create(props | made)
 
 
 class SweeperProvider(StoredInputs):
@@ -88,11 +111,19 @@ class WorkerPoolProvider(StoredInputs):
     """Changes the workers' template if the cloud's provider cannot, and waits for the scheduler."""
 
     replaced_by = ("identity", "runtime")
-    updated_by = ("generation",)
+    updated_by = ("generation", "pools")
 
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
-        if change := _news.get("change"):
-            identity = identity_in(_news)
-            cast(VmBackend, backend_of(identity)).change_workers(identity, json.loads(change))
-        await_generation(route_in(_news), _news["generation"], loads(_news["policy"], Policy))
+        identity, before = identity_in(_news), _changes(_olds)
+        for suffix, change in _changes(_news).items():
+            if change != before.get(suffix):
+                cast(VmBackend, backend_of(identity)).change_workers(identity, suffix, change)
+        wanted = {DEFAULT_POOL: _news["generation"]} | json.loads(_news.get("pools", "{}"))
+        await_generations(route_in(_news), wanted, loads(_news["policy"], Policy))
         return super().update(_id, _olds, _news)
+
+
+def _changes(props: Props) -> dict[str, Props]:
+    """Return what to apply to each group, by its suffix. Format 1 has only the first group."""
+    changes = {"": props.get("change")} | json.loads(props.get("changes", "{}"))
+    return {suffix: json.loads(change) for suffix, change in changes.items() if change}

@@ -12,10 +12,17 @@ class SurveyRecord(DynamicResource, module="daskstack", name="Survey"):
     survey: Output[str]
 
 
+class BudgetRecord(DynamicResource, module="daskstack", name="Budget"):
+    provider_class = cloud_providers.BudgetProvider
+    made = ("budget",)
+    budget: Output[str]
+
+
 class Launch(DynamicResource, module="daskstack", name="Launch"):
     provider_class = cloud_providers.LaunchProvider
-    made = ("manifest",)
+    made = ("manifest", "spent")
     manifest: Output[str]
+    spent: Output[str | None]
     policy: Output[str]
     user_data: Output[str]
 

@@ -9,9 +9,9 @@ from pulumi import Output
 
 from daskstack import targets
 from daskstack.components import resources
-from daskstack.components.arguments import GRANTS, ClusterArgs, resolved
+from daskstack.components.arguments import GRANTS, ClusterArgs, Declared, resolved
 from daskstack.errors import ConfigError
-from daskstack.model.cluster import FORMAT, Credentials, Identity, Runtime
+from daskstack.model.cluster import FORMAT, Credentials, Identity, Policy, Runtime
 from daskstack.model.codec import dumps, loads, timestamp
 from daskstack.settings import schema
 from daskstack.settings.models import Spec
@@ -50,7 +50,7 @@ class DaskCluster(pulumi.ComponentResource):
         if _is_deferred(given.get("target")):
             raise ConfigError("target is an Output, but it decides what is declared. Give text.")
         # What is known now is checked now, so that bad input creates nothing.
-        known = {key: value for key, value in given.items() if not _is_deferred(value)}
+        known = _known(schema.each_pool(given, _known))
         early = schema.validate(known, pending=given.keys() - known.keys())
         if "image" in known or "image" not in given:
             _require_digest(early, name)
@@ -71,28 +71,33 @@ class DaskCluster(pulumi.ComponentResource):
         credentials = record.credentials.apply(lambda text: loads(text, Credentials))
         timed = checked(*GRANTS, *schema.SECRETS).apply(lambda value: _require_digest(value, name))
         policy = Output.all(timed, identity).apply(lambda x: x[0].policy(x[1].created))
-        args = ClusterArgs(name, self, given, record.identity, credentials, policy.apply(dumps))
-        declared: Output[str] = declare(args)
+        asked = policy.apply(dumps)
+        args = ClusterArgs(name, self, given, record.identity, credentials, asked, early)
+        declared: Declared = declare(args)
         resources.Settings(
             name,
-            child,
+            pulumi.ResourceOptions(parent=self, depends_on=list(declared.after)),
             identity=args.identity,
-            policy=args.policy,
-            runtime=declared,
+            policy=declared.policy,
+            runtime=declared.runtime,
             keys=credentials.apply(lambda all_keys: dumps(all_keys.client)),
             settings=Output.secret(args.settings().apply(dumps)),
         )
 
-        runtime = declared.apply(lambda text: loads(text, Runtime))
+        runtime = declared.runtime.apply(lambda text: loads(text, Runtime))
         self.format = Output.from_input(FORMAT)
         self.cluster_id = identity.apply(lambda value: value.cluster_id)
         self.target = Output.from_input(early.target)
         self.scheduler_address = runtime.apply(lambda value: value.endpoint.address)
-        self.deadline = policy.apply(lambda value: timestamp(value.deadline))
+        self.deadline = declared.policy.apply(lambda text: timestamp(loads(text, Policy).ends))
         self.image = runtime.apply(lambda value: value.image)
         self.versions = runtime.apply(lambda value: value.manifest.versions)
         self.tls = credentials.apply(lambda value: asdict(value.client))
         self.register_outputs({key: getattr(self, key) for key in OUTPUTS})
+
+
+def _known(settings: schema.Settings) -> schema.Settings:
+    return {key: value for key, value in settings.items() if not _is_deferred(value)}
 
 
 def _is_deferred(value: object) -> bool:

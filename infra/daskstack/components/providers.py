@@ -21,7 +21,7 @@ from daskstack.client.route import Route
 from daskstack.components import certificates
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import versions
-from daskstack.model.cluster import Identity, Keys, Place, Policy, Runtime
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Keys, Place, Policy, Runtime
 from daskstack.model.codec import dumps, loads
 from daskstack.model.labels import generation
 from daskstack.model.machines import KeeperConfig, Template, scheduler_runs
@@ -32,6 +32,9 @@ from daskstack.targets import backend_for, backend_of
 from daskstack.targets.keeper.backend import keeper_backend_of
 
 Props = dict[str, Any]
+
+LONGEST_DRAIN_SECONDS = 3600  # For a removed pool, with no start_timeout.
+_COUNTING_KEYS = {"rates", "scheduler_rate"}  # A scheduler that counts no money is not told these.
 
 _KINDS: dict[str, Any] = {
     "identity": Identity,
@@ -195,7 +198,7 @@ class WorkerPoolProvider(Provider):
     """Starts the keeper, which starts the workers. The scheduler decides their number."""
 
     replaced_by = ("identity", "runtime")
-    updated_by = ("template",)
+    updated_by = ("template", "pools")
 
     def needs_repair(self, olds: Props) -> bool:
         identity = identity_in(olds)
@@ -207,7 +210,8 @@ class WorkerPoolProvider(Provider):
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         config = self._start_keeper(_news)
         route = Route(config.runtime.endpoint, config.template.keys)
-        await_generation(route, generation(config.template), config.policy)
+        wanted = {pool: generation(template) for pool, template in config.templates.items()}
+        await_generations(route, wanted, config.policy)
         return dynamic.UpdateResult(_news)
 
     def delete(self, _id: str, _props: Props) -> None:
@@ -222,6 +226,7 @@ class WorkerPoolProvider(Provider):
             template=loads(props["template"], Template),
             policy=loads(props["policy"], Policy),
             runtime=loads(props["runtime"], Runtime),
+            pools=loads(props.get("pools", "{}"), dict[str, Template]),
         )
         keeper_backend_of(config.identity).start_keeper(config)
         return config
@@ -247,24 +252,52 @@ class SettingsProvider(Provider):
 
     def _tell_scheduler(self, before: Policy, props: Props) -> None:
         identity, policy = identity_in(props), loads(props["policy"], Policy)
-        # Only what changed, so that an unrelated `up` does not undo a `scale`.
-        changes = dict(asdict(policy).items() - asdict(before).items())
-        if changes.keys() & {"minimum", "maximum"}:
-            changes |= {"minimum": policy.minimum, "maximum": policy.maximum}
+        changes, route = policy.changes_since(before), route_in(props)
+        if loads(props["runtime"], Runtime).manifest.node_version < 4:
+            changes = {key: value for key, value in changes.items() if key not in _COUNTING_KEYS}
         if "deadline" in changes:
             backend_of(identity).check_new_deadline(policy)
         if changes:
-            route_in(props).call_until("policy", changes, timeout=policy.connect_timeout)
+            route.call_until("policy", changes, timeout=policy.connect_timeout)
             backend_of(identity).record_deadline(identity, policy.deadline)
+            _await_departures(route, before, policy)
 
 
-def await_generation(route: Route, wanted: str, policy: Policy) -> None:
-    """Wait until the scheduler has seen a new template. Until then, old workers pass for ready."""
+def _await_departures(route: Route, before: Policy, after: Policy) -> None:
+    """Wait until groups that are about to be deleted have drained. If they cannot, keep them."""
+    removed = before.pools.keys() - after.pools.keys()
+    spot_only = [
+        name
+        for name, its in after.by_pool.items()
+        if not its.fallback and before.by_pool.get(name, its).fallback
+    ]
 
-    def is_seen(report: Report) -> bool:
-        return report.generation == wanted and report.pool_answers
+    def have_left(report: Report) -> bool:
+        leaving = any(report.pools[name].outdated for name in spot_only)
+        return not leaving and not removed & report.pools.keys()
 
-    route.call_until("report", None, policy.connect_timeout, is_seen)
+    if not (names := ", ".join([*sorted(removed), *spot_only])):
+        return
+    try:
+        route.call_until("report", None, after.start_timeout or LONGEST_DRAIN_SECONDS, have_left)
+    except DaskStackError:
+        route.call_until("policy", before.changes_since(after), before.connect_timeout)
+        raise DaskStackError(
+            f"Machines of pool {names} did not leave within start_timeout, so they are kept. "
+            "They may be busy, or hold data that has nowhere to go. See `daskstack status`."
+        ) from None
+
+
+def await_generations(route: Route, wanted: dict[str, str], policy: Policy) -> None:
+    """Wait until the scheduler has seen new templates. Until then, old workers pass for ready."""
+
+    def are_seen(report: Report) -> bool:
+        seen = {name: its.generation for name, its in report.pools.items()}
+        seen[DEFAULT_POOL] = report.generation
+        # It hears of a new pool, and that one is removed, only afterwards.
+        return report.pool_answers and all(seen[n] == wanted[n] for n in seen.keys() & wanted)
+
+    route.call_until("report", None, policy.connect_timeout, are_seen)
 
 
 def route_in(props: Props) -> Route:

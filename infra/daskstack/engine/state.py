@@ -28,7 +28,9 @@ from daskstack.model.cluster import (
     Runtime,
 )
 from daskstack.model.codec import loads
+from daskstack.model.costs import Budget
 from daskstack.model.machines import Template, scheduler_runs
+from daskstack.model.survey import Survey
 from daskstack.settings.schema import SECRETS, Settings, check_name
 from daskstack.system import diagnostics, paths
 from daskstack.targets import backend_of
@@ -129,6 +131,14 @@ class Stack:
     def policy(self) -> Policy:
         return self._field("Settings", "policy", Policy) or self.runtime.policy
 
+    @property
+    def survey(self) -> Survey | None:
+        return self._field("Survey", "survey", Survey)
+
+    @property
+    def budget(self) -> Budget | None:
+        return self._field("Budget", "budget", Budget) if self.policy.cutoff else None
+
     @cached_property
     def backend(self) -> Backend:
         return backend_of(self.identity)
@@ -162,7 +172,8 @@ class Stack:
         """Return a value that changes with the workers' template or their scheduler."""
         kind = RESOURCE_TYPE.format("WorkerPool")
         pools = [r["outputs"] for r in self.deployment.get("resources") or [] if r["type"] == kind]
-        return [pool.get(key) for pool in pools for key in ("template", "generation", "runtime")]
+        keys = ("template", "generation", "pools", "runtime")
+        return [pool.get(key) for pool in pools for key in keys]
 
     def is_live(self) -> bool:
         if not self.has("Scheduler"):  # A scheduler that the state lacks is a leftover.
@@ -235,12 +246,15 @@ def require(name: str, secrets: bool = True) -> Stack:
 
 
 def require_with_keys(name: str) -> Stack:
+    return with_keys(require(name, secrets=False))
+
+
+def with_keys(stack: Stack) -> Stack:
     """Return a stack with its client's keys. Saved keys are used, since decrypting is slow."""
-    stack = require(name, secrets=False)
     try:
         stack.keys = client_keys.load(stack.identity.cluster_id)
     except OSError:
-        stack = require(name)
+        stack = require(stack.name)
         with suppress(OSError, paths.UnwritableError):  # The files only save time here.
             client_keys.save(stack.identity.cluster_id, stack.keys)
     return stack

@@ -43,7 +43,7 @@ def is_built(reference: str) -> bool:
 
 
 def resolve(spec: ImageSpec, architecture: str, fresh: bool = False) -> Lock:
-    default = ("current", "gpu") if spec.worker_gpu else ("current",)
+    default = ("current", "gpu") if spec.has_gpus else ("current",)
     sources = [*(spec.requirements or default), *targets.get(spec.target).node_requirements]
     return lock(sources, Platform(architecture), fresh)
 

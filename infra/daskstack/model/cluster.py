@@ -1,12 +1,17 @@
 """A cluster as its state records it."""
 
 from pathlib import PurePath
+from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from daskstack.errors import ConfigError
 from daskstack.model.codec import Message, stored_default
 
 FORMAT = 1
-NODE_VERSION = 3  # Version 2 bounds its pool, and 3 has `scheduler_port`, uploads and jobs.
+# Version 2 bounds its pool, 3 has `scheduler_port`, uploads and jobs, and 4 has pools and prices.
+NODE_VERSION = 4
+DEFAULT_POOL = "default"
 PROJECT = "daskstack"
 REGISTRY_FOR = "registry_for"  # The config of a stack that holds a registry, not a cluster.
 LOOPBACK = "127.0.0.1"
@@ -98,8 +103,29 @@ class Manifest(Message, frozen=True):
     node_version: int = 1  # Of daskstack's own code on the nodes.
 
 
+class Rates(Message, frozen=True):
+    """Gives the dollars an hour of one machine with its disk and address, by machine type."""
+
+    on_demand: dict[str, float]
+    spot: dict[str, float] = {}  # noqa: RUF012  It is empty unless the pool asks for spot.
+
+    @property
+    def dearest(self) -> float:
+        """Return the most that a machine can cost. A spot price may rise to the on-demand one."""
+        return max(self.on_demand.values())
+
+    def of(self, machine_type: str = "", spot: bool | None = None) -> float:
+        """Return a machine's rate. An unknown type counts as the dearest of its market."""
+        table = self.spot if self.spot and spot is not False else self.on_demand
+        return table.get(machine_type, max(table.values()))
+
+
 class Policy(Message, frozen=True):
-    """Holds the limits that can change without restarting the scheduler. None means off."""
+    """Holds the limits that can change without restarting the scheduler. None means off.
+
+    It describes the cluster and its default pool. Each other pool has a Policy of its own in
+    `pools`, of which only the fields about workers are used.
+    """
 
     minimum: int
     maximum: int
@@ -116,6 +142,54 @@ class Policy(Message, frozen=True):
     upload: tuple[str, ...] = ()  # The setting, unless it is `auto`. Only clients read it.
     adapt_interval: float | None = None  # These two win over Dask's config.
     adapt_wait_count: int | None = None
+    pools: dict[str, "Policy"] = {}  # noqa: RUF012
+    resources: dict[str, float] | None = None  # With None, only a worker that has joined tells.
+    fallback: bool = False  # The pool has a second group of machines, which are on demand.
+    spare: int | None = None  # The replacements that a group has room for, if not one each.
+    rates: Rates | None = None
+    scheduler_rate: float = 0
+    max_cost: float | None = None
+    cutoff: float | None = None  # When a cloud ends the cluster, to keep max_cost.
+    funded_until: float | None = None  # The same with no cloud. The scheduler keeps moving it.
+
+    @property
+    def by_pool(self) -> dict[str, "Policy"]:
+        return {DEFAULT_POOL: self} | self.pools
+
+    def with_pools(self, by_pool: dict[str, "Policy"]) -> "Policy":
+        others = {name: its for name, its in by_pool.items() if name != DEFAULT_POOL}
+        return replace(by_pool.get(DEFAULT_POOL, self), pools=others)
+
+    def changes_since(self, before: "Policy") -> dict[str, Any]:
+        """Return only what has changed, so that an unrelated `up` does not undo a `scale`."""
+        old, new = asdict(before), asdict(self)
+        changes = {key: new[key] for key in new if new[key] != old[key] and key != "pools"}
+        if changes.keys() & {"minimum", "maximum"}:
+            changes |= {"minimum": self.minimum, "maximum": self.maximum}
+        if self.pools != before.pools:
+            changes["pools"] = dict.fromkeys(before.pools) | {  # None removes a pool.
+                name: its.changes_since(before.pools[name]) if name in before.pools else its
+                for name, its in self.pools.items()
+            }
+        return changes
+
+    @property
+    def group_size(self) -> int:
+        """Return the most machines in one group, with those that are starting or leaving."""
+        return self.ceiling + (self.ceiling if self.spare is None else self.spare)
+
+    @property
+    def most_machines(self) -> int:
+        return self.group_size * (2 if self.fallback and self.spare is not None else 1)
+
+    @property
+    def is_priced(self) -> bool:
+        return all(its.rates for its in self.by_pool.values())
+
+    @property
+    def ends(self) -> float | None:
+        """Return the time at which the cluster is set to end, by its deadline or its cap."""
+        return min(filter(None, [self.deadline, self.cutoff]), default=None)
 
 
 class Mount(Message, frozen=True):

@@ -27,6 +27,11 @@ def loads(text: str | bytes, kind: type[T]) -> T:
     return msgspec.json.decode(text, type=kind)
 
 
+def loads_optional(text: str | bytes, kind: type[T]) -> T | None:
+    value: T | None = msgspec.json.decode(text, type=kind | None)
+    return value
+
+
 def timestamp(seconds: float | None) -> str | None:
     """Format a time as outputs and `--json` give it."""
     if seconds is None:

@@ -10,7 +10,9 @@ from enum import StrEnum
 
 import msgspec
 
+from daskstack.model.cluster import Policy
 from daskstack.model.codec import dumps, loads
+from daskstack.model.costs import Spending
 from daskstack.model.machines import Role
 from daskstack.model.messages import Event
 from daskstack.model.work import JOB_PREFIX, Job, JobState
@@ -20,12 +22,14 @@ LONGEST_LINE_BYTES = 2**20
 
 WAITING = "waiting for "  # How a provider begins a line that the user should see.
 DEADLINE_PASSED = "the deadline passed (cluster_timeout)"
+CAP_REACHED = "going on could have cost more than its cap (max_cost)"
 
 
 class EventKind(StrEnum):
     """The kinds of event. `Event.kind` is plain text, since a later release may add more."""
 
     CLIENT_RESTART = "client-restart"
+    COST = "cost"
     CRASH_LOOP = "crash-loop"
     DATA_LOST = "data-lost"
     DEADLINE = "deadline"
@@ -38,6 +42,7 @@ class EventKind(StrEnum):
     KEEPER = "keeper"
     LISTENING = "listening"  # The scheduler has finished starting.
     MACHINE_LOST = "machine-lost"
+    NO_POOL = "no-pool"
     NOT_READY = "not-ready"
     QUOTA = "quota"
     REFUSED = "refused"
@@ -45,16 +50,20 @@ class EventKind(StrEnum):
     SCALE_DOWN = "scale-down"
     SCRATCH = "scratch"  # Its message is the path of the machine's scratch folder.
     SCRATCH_WARNING = "scratch-warning"
+    SPENDING = "spending"  # The scheduler's count, for when it can no longer be asked.
     UNREACHABLE = "unreachable"
 
 
-BOOKKEEPING = (EventKind.SCRATCH, EventKind.LISTENING)  # These are not shown to users.
+BOOKKEEPING = (EventKind.SCRATCH, EventKind.LISTENING, EventKind.SPENDING)  # Users see none.
 DEATHS = (EventKind.RESTART, EventKind.MACHINE_LOST)
 Emit = Callable[[EventKind, str, str], None]  # It takes a kind, a machine and a message.
 
 
 def record(kind: str, machine: str, message: str, job: Job | None = None) -> Event:
-    event = Event(time=time.time(), kind=str(kind), machine=machine, message=message, job=job)
+    return write(Event(time=time.time(), kind=str(kind), machine=machine, message=message, job=job))
+
+
+def write(event: Event) -> Event:
     with suppress(OSError):  # A full disk must not stop a shutdown.
         os.write(2, f"{MARKER}{dumps(event)}\n".encode())
     return event
@@ -62,6 +71,27 @@ def record(kind: str, machine: str, message: str, job: Job | None = None) -> Eve
 
 def last_kind(role: Role) -> EventKind:
     return EventKind.ENDED if role == "scheduler" else EventKind.EXIT
+
+
+def time_limit(policy: Policy, slack: float = 0) -> tuple[float, str] | None:
+    """Return when a cluster must have ended, and why. `slack` is added to the fixed times."""
+    limits = [
+        (policy.deadline and policy.deadline + slack, DEADLINE_PASSED),
+        (policy.cutoff and policy.cutoff + slack, CAP_REACHED),
+        (policy.funded_until, CAP_REACHED),
+    ]
+    return min(((when, cause) for when, cause in limits if when), default=None)
+
+
+def last_spending(told: Iterable[Event]) -> Spending | None:
+    """Return the last count in a scheduler's log, brought up to its end if that is logged."""
+    last = None
+    for event in told:
+        if event.spending:
+            last = event.spending
+        elif last and event.kind == EventKind.ENDED:
+            last = Spending(event.time, last.at(event.time))
+    return last
 
 
 def read(log: str) -> list[Event]:
@@ -122,3 +152,7 @@ def describe_older_scheduler(feature: str) -> str:
         f"The scheduler was started by an older daskstack, which lacks {feature}. "
         "Go on without that, or destroy the cluster and start it again."
     )
+
+
+def describe_unknown_pool(cluster: str, pool: str, policy: Policy) -> str:
+    return f"{cluster} has no pool named {pool}. Use one of: {', '.join(policy.by_pool)}."

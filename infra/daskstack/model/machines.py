@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from enum import StrEnum, auto
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from daskstack.model.cluster import (
+    DEFAULT_POOL,
     Endpoint,
     Identity,
     Keys,
@@ -15,7 +16,6 @@ from daskstack.model.codec import Message, stored_default
 
 SCHEDULER = "scheduler"  # The scheduler machine's name. Workers are `worker-` and a random suffix.
 KEEPER = "keeper"  # The keeper is not a machine, but has a log and a label by this name.
-DEFAULT_POOL = "default"
 SHUTDOWN_SECONDS = 25  # How long a node has when its host shuts down. Google allows 30.
 
 Role = Literal["scheduler", "worker"]
@@ -42,6 +42,7 @@ class Sizing(Message, frozen=True):
     memory: int | None = stored_default(None)
     gpus: int = stored_default(0)
     share: float = stored_default(1)  # Its share of the host, without `cpu` or `memory`.
+    resources: dict[str, float] = {}  # noqa: RUF012  Dask's resources, of each worker.
 
 
 class Template(Message, frozen=True):
@@ -75,6 +76,8 @@ class NodeConfig(Message, frozen=True):
     lease: str | None = stored_default(None)  # The machine exits when this file is gone.
     # When in its job to ask for a replacement, and when to be gone.
     walltime: tuple[float, float] | None = stored_default(None)
+    started: float | None = None  # When a cloud began to bill the scheduler's machine.
+    spent: float = 0  # What the cluster cost under the schedulers that this one replaces.
 
 
 class KeeperConfig(Message, frozen=True):
@@ -85,6 +88,11 @@ class KeeperConfig(Message, frozen=True):
     policy: Policy
     runtime: Runtime
     lease: str | None = None
+    pools: dict[str, Template] = {}  # noqa: RUF012  `template` is that of the default pool.
+
+    @property
+    def templates(self) -> dict[str, Template]:
+        return {DEFAULT_POOL: self.template} | self.pools
 
 
 class Machine(Message, frozen=True):
@@ -97,6 +105,26 @@ class Machine(Message, frozen=True):
     generation: str = ""
     cause: str = ""  # Why it exited, or is queued.
     over_quota: bool = False  # It was refused or queued for a limit that our own machines use up.
+    type: str = ""  # Only a cloud knows these three.
+    spot: bool | None = None
+    started: float | None = None
+
+
+class Group(NamedTuple):
+    """Names the machines that share a template: a pool, or the on-demand part of one."""
+
+    pool: str = DEFAULT_POOL
+    fallback: bool = False
+
+    @property
+    def stem(self) -> str:
+        """Return how the names of its machines begin."""
+        return f"{self.pool}-" * (self.pool != DEFAULT_POOL) + "worker" + "-od" * self.fallback
+
+    @property
+    def suffix(self) -> str:
+        """Return how the names of its resources end. The default pool's have no suffix."""
+        return f"-{self.pool}" * (self.pool != DEFAULT_POOL) + "-fallback" * self.fallback
 
 
 def scheduler_runs(machines: Iterable[Machine]) -> bool:

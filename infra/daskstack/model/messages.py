@@ -1,8 +1,9 @@
 """What machines, pools and clients exchange with the scheduler."""
 
-from daskstack.model.cluster import Policy
+from daskstack.model.cluster import DEFAULT_POOL, Policy
 from daskstack.model.codec import Message
-from daskstack.model.machines import DEFAULT_POOL, Machine
+from daskstack.model.costs import Spending
+from daskstack.model.machines import Machine, pool_of
 from daskstack.model.work import Job
 
 
@@ -20,6 +21,7 @@ class Orders(Message, frozen=True):
     size: int
     release: list[str]  # Machines to remove, dead or alive.
     policy: Policy
+    retired: tuple[str, ...] = ()  # Pools that have been removed, and still have machines.
 
 
 class Event(Message, frozen=True):
@@ -30,6 +32,7 @@ class Event(Message, frozen=True):
     machine: str
     message: str
     job: Job | None = None
+    spending: Spending | None = None
 
 
 class Heartbeat(Message, frozen=True):
@@ -58,6 +61,14 @@ class Usage(Message, frozen=True):
     machine_size: tuple[int, int] | None  # The threads and memory of the newest worker machine.
 
 
+class PoolReport(Message, frozen=True):
+    """The scheduler's view of one pool."""
+
+    generation: str
+    outdated: int  # Its machines that were made from an earlier template.
+    machine_size: tuple[int, int] | None  # The threads and memory of its newest machine.
+
+
 class Report(Message, frozen=True):
     """The scheduler's view of its cluster."""
 
@@ -73,6 +84,9 @@ class Report(Message, frozen=True):
     queued: list[str] = []  # noqa: RUF012  The batch system's reason for each that waits.
     jobs: tuple[Job, ...] = ()
     usage: Usage | None = None
+    pools: dict[str, PoolReport] = {}  # noqa: RUF012
+    spending: Spending | None = None
 
-    def count(self, state: str) -> int:
-        return list(self.machines.values()).count(state)
+    def count(self, state: str, pool: str | None = None) -> int:
+        states = (its for name, its in self.machines.items() if pool in (None, pool_of(name)))
+        return list(states).count(state)

@@ -85,10 +85,11 @@ def drift(ours: Versions, theirs: Versions, *, we: str, they: str) -> str | None
     return f"{we.capitalize()} and {they} differ in {', '.join(rows)}." if rows else None
 
 
-def require_support(manifest: Manifest, scheduler_settings: Mapping[str, object]) -> None:
-    """Refuse an image whose scheduler would ignore one of these settings."""
-    if "scheduler_port" in scheduler_settings and manifest.node_version < 3:
+def require_support(manifest: Manifest, needs: Mapping[str, int]) -> None:
+    """Refuse nodes that would ignore a setting. `needs` gives each the version that it came in."""
+    if lacking := [key for key, version in needs.items() if manifest.node_version < version]:
         raise ConfigError(
-            "scheduler_port needs an image that this daskstack built. Build one with "
-            "`daskstack up --rebuild` or `daskstack image build`, or leave scheduler_port out."
+            f"{lacking[0]} needs nodes that run this daskstack. Build their image with "
+            "`daskstack up --rebuild` or `daskstack image build`. Where there is no image, destroy "
+            f"the cluster and start it again. Or leave {lacking[0]} out."
         )

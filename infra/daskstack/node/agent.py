@@ -26,10 +26,11 @@ from daskstack.model import events
 from daskstack.model.cluster import LOOPBACK, Endpoint, Place
 from daskstack.model.codec import dumps, loads
 from daskstack.model.events import EventKind
-from daskstack.model.machines import DEFAULT_POOL, SCHEDULER, NodeConfig
+from daskstack.model.machines import SCHEDULER, Group, NodeConfig
 from daskstack.model.messages import Event
 from daskstack.system import diagnostics, startup
-from daskstack.targets.pool import CALL_SECONDS, Instance, Pool, PoolLoop
+from daskstack.targets.groups import Pool
+from daskstack.targets.pool import CALL_SECONDS, Instance, PoolLoop
 
 POLL_SECONDS = 3
 PERMISSION_SECONDS = 600  # How long a new grant may take to arrive.
@@ -39,9 +40,12 @@ FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2)
 class Agent:
     """Runs the node as a child process, and talks to the cloud on its behalf."""
 
-    def __init__(self, instance: Instance, pools: dict[str, Pool], config: NodeConfig) -> None:
-        self.instance, self.pools, self.config = instance, pools, config
+    def __init__(
+        self, instance: Instance, open_group: Callable[[Group], Pool], config: NodeConfig
+    ) -> None:
+        self.instance, self.config = instance, config
         self.route = Route(config.scheduler, config.template.keys)
+        self.loop = PoolLoop(open_group, config.policy, self.route, self._complain)
         self.exit_event: Event | None = None
         self.over = threading.Event()
         self.node = subprocess.Popen(
@@ -67,7 +71,7 @@ class Agent:
         )
         if is_scheduler:
             duty.join(60)
-            for pool in self.pools.values():
+            for pool in list(self.loop.pools.values()):
                 with _logging_errors():
                     pool.resize(0, pool.listing().machines)
         else:
@@ -91,15 +95,14 @@ class Agent:
                     return self.node.send_signal(signal.SIGUSR2)
 
     def _keep_pool(self) -> None:
-        def complain(complaint: str) -> None:
-            if loop.has_listed:
-                self._tell(Event(time.time(), EventKind.KEEPER, SCHEDULER, complaint))
-            else:  # The pool, or the right to list it, does not exist yet.
-                print(complaint, flush=True)
-
-        loop = PoolLoop(self.pools, self.route, complain)
         while not self.over.wait(POLL_SECONDS):
-            loop.step()
+            self.loop.step()
+
+    def _complain(self, complaint: str) -> None:
+        if self.loop.has_listed:
+            self._tell(Event(time.time(), EventKind.KEEPER, SCHEDULER, complaint))
+        else:  # The pool, or the right to list it, does not exist yet.
+            print(complaint, flush=True)
 
     def _tell(self, event: Event) -> None:
         with suppress(Exception):  # Whatever the scheduler answers, the agent's duties go on.
@@ -147,11 +150,12 @@ def main(where: str, secret: str, machine: str) -> None:
     instance: Instance = target.load(target.instance)(place)
     os.environ.update(instance.environment)
     config = replace(loads(_fetch(instance, secret), NodeConfig), machine=machine)
-    names = [DEFAULT_POOL] if machine == SCHEDULER else []
-    pools = {name: target.load(target.pool)(config.identity) for name in names}
+    if machine == SCHEDULER and config.policy.scheduler_rate:
+        with _logging_errors():  # Without it, the minute of the boot goes uncounted.
+            config = replace(config, started=instance.started(config.identity))
     if port := config.template.hardware.get("scheduler_port"):
         relay.start("0.0.0.0", port, partial(_open_port_for, config.scheduler))
-    Agent(instance, pools, config).run()
+    Agent(instance, partial(target.load(target.pool), config.identity), config).run()
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class Member:
     queued: str = ""  # Why the target has not started it yet.
     is_request: bool = False  # It stands for a launch that waits, and vanishes when that succeeds.
     joined: float | None = None
+    busy: float = 0  # When it last had a task.
     reason: str = ""
     due: float | None = None  # When it will be gone, whether its data is safe or not.
 
@@ -46,21 +47,21 @@ class Member:
 class Autoscaler:
     """Tracks the pool's machines, and answers each listing with orders.
 
-    Times are seconds on the caller's clock. With `patient`, the pool does not count as silent
-    before its first listing.
+    Times are seconds on the caller's clock. On a cloud, the pool and our right to list it may
+    come minutes after we do, so it does not count as silent before its first listing.
     """
 
-    def __init__(self, policy: Policy, emit: Emit, patient: bool = False) -> None:
+    def __init__(self, policy: Policy, emit: Emit, on_cloud: bool = False, now: float = 0) -> None:
         self.policy = policy
         self.members: dict[str, Member] = {}
         self.wanted = policy.minimum
         self.generation = ""
         self.failures = 0
         self.crash_loop: str | None = None
-        self._emit = emit
+        self._emit, self._on_cloud = emit, on_cloud
         self._gone: set[str] = set()
         self._lingering: list[Machine] = []
-        self._listed = math.inf if patient else 0.0
+        self._listed = math.inf if on_cloud else now
         self._failed = -math.inf
         self._failed_boots = 0
         self._retry = 0.0
@@ -84,6 +85,13 @@ class Autoscaler:
         patience = self.policy.start_timeout or LONGEST_BOOT_SECONDS
         coming = any(m.queued or now - m.born < patience for m in self.in_state(State.STARTING))
         return at_work < self.wanted and coming and not self.failures
+
+    def is_empty(self) -> bool:
+        return not self.members and not self._lingering
+
+    def outdated(self) -> int:
+        """Count the machines that were made from an earlier template."""
+        return sum(not self._is_current(member) for member in self.members.values())
 
     def pool_answers(self, now: float) -> bool:
         return now - self._listed < POOL_SILENCE_SECONDS
@@ -160,7 +168,10 @@ class Autoscaler:
 
     def plan(self, wanted: int, load: Mapping[str, tuple[int, int]], now: float) -> None:
         """Bring the pool towards `wanted`. `load` has each machine's tasks and bytes."""
-        self.wanted = wanted
+        for member in self.in_state(State.RUNNING):
+            member.busy = now if load.get(member.name, (0, 0))[0] else member.busy
+        warm = self._warm(now)
+        self.wanted = wanted = max(wanted, min(len(warm), self.policy.maximum))
         self._holds_data = any(nbytes for _, nbytes in load.values())
         for member in self.in_state(State.STARTING, State.RUNNING, State.DRAINING):
             self._review(member, now)
@@ -170,7 +181,12 @@ class Autoscaler:
             member.state, member.reason = State.RUNNING, ""
         if len(staying) > wanted:  # Those that are still booting leave first, then the idlest.
             staying.sort(
-                key=lambda m: (m.state == State.RUNNING, load.get(m.name, (0, 0)), -m.born)
+                key=lambda m: (
+                    m.state == State.RUNNING,
+                    m.name in warm,
+                    load.get(m.name, (0, 0)),
+                    -m.born,
+                )
             )
             for member in staying[: len(staying) - wanted]:
                 self.drain(member, SCALE_DOWN)
@@ -187,13 +203,31 @@ class Autoscaler:
         alive = len(self.members) - len(released)
         existing = len(self.members) + sum(machine.state in ALIVE for machine in self._lingering)
         # Each machine may have one replacement beside it. This is the bound on spending.
-        room = 2 * self.policy.maximum - existing
+        room = min(2 * self.policy.maximum, self.policy.most_machines) - existing
         launches = 0 if now < self._retry else max(0, min(self.wanted - staying, room))
         return Orders(
             size=alive + launches,
             release=[member.name for member in released] + [m.name for m in self._lingering],
             policy=self.policy,
         )
+
+    def _warm(self, now: float) -> set[str]:
+        """Return the machines that have been idle for less time than they took to boot.
+
+        On a cloud they stay, since booting another would cost as much. The user's own pace wins.
+        """
+        policy = self.policy
+        adapts, paced = (
+            policy.minimum < policy.maximum,
+            policy.adapt_interval or policy.adapt_wait_count,
+        )
+        if not self._on_cloud or not adapts or paced:
+            return set()
+        return {
+            member.name
+            for member in self.in_state(State.RUNNING)
+            if (joined := member.joined) and now - max(member.busy, joined) < joined - member.born
+        }
 
     def _review(self, member: Member, now: float) -> None:
         policy = self.policy

@@ -2,28 +2,40 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from daskstack import targets
-from daskstack.errors import ConfigError, Shutdown
-from daskstack.model import events
-from daskstack.model.cluster import Identity, Policy
+from daskstack.errors import Shutdown
+from daskstack.model import costs, events
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
+from daskstack.model.costs import Spending
 from daskstack.model.events import EventKind
-from daskstack.model.machines import DEFAULT_POOL, SCHEDULER, State, pool_of
-from daskstack.model.messages import Event, Heartbeat, HeartbeatReply, Listing, Orders, Report
+from daskstack.model.machines import SCHEDULER, State
+from daskstack.model.messages import (
+    Event,
+    Heartbeat,
+    HeartbeatReply,
+    Listing,
+    Orders,
+    PoolReport,
+    Report,
+)
 from daskstack.model.work import Job, JobState
-from daskstack.node import timers
 from daskstack.node.autoscaler import Autoscaler
+from daskstack.node.demand import Demand
 from daskstack.node.drain import Drainer
 from daskstack.node.handover import name_some
 from daskstack.node.internals import STALL_SECONDS
+from daskstack.node.limits import Limits
 from daskstack.node.losses import Losses
+from daskstack.node.meter import Meter
 from daskstack.node.ownership import Ownership
+from daskstack.node.pools import Pools
 from daskstack.node.readiness import Readiness
 from daskstack.node.scheduler_view import SchedulerView, Worker
 from daskstack.system import diagnostics
@@ -41,15 +53,15 @@ class Controller:
         self,
         dask: SchedulerView,
         identity: Identity,
-        policies: Mapping[str, Policy],
+        policy: Policy,
         versions: dict[str, str],
+        meter: Meter,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self.identity, self.versions = identity, versions
         self.events: deque[Event] = deque(maxlen=EVENTS_KEPT)
-        # On a cloud, the pool and our right to list it may come minutes after we do.
-        patient = not targets.get(identity.target).has_keeper
-        self.pools = {name: Autoscaler(its, self.emit, patient) for name, its in policies.items()}
+        on_cloud = not targets.get(identity.target).has_keeper
+        self.pools = Pools(identity.name, policy, self.emit, on_cloud)
         self.readiness = Readiness(dask.check_workers, self.emit)
         self.ownership = Ownership()
         # Stands still while the scheduler does, so that its own stall is not blamed on workers.
@@ -57,19 +69,20 @@ class Controller:
         self._dask, self._wall_clock = dask, wall_clock
         self._losses = Losses(self.emit)
         self._drainer = Drainer(dask, self.pools.values(), self._losses, self.emit)
-        self._demand = {name: timers.Demand(dask.adaptive_target) for name in policies}
+        self._demand = Demand(dask, self.emit)
+        self._meter, self._limits = meter, Limits(identity.name, on_cloud)
         self._idle, self._computing = 0.0, False
         self._clients: set[str] = set()
-        self._warned: set[str] = set()
+        self._warned = defaultdict[EventKind, set[str]](set)
         self._jobs: dict[str, Job] = {}
         self._pool_answered = True
         self._broken: set[tuple[str, type[Exception]]] = set()
         dask.on_loss(self._losses.count)
+        self._count_money()
 
     @property
     def policy(self) -> Policy:
-        """Return the default pool's policy, whose timeouts are the cluster's."""
-        return self.pools[DEFAULT_POOL].policy
+        return replace(self.pools.policy, funded_until=self._limits.funded_until)
 
     def emit(self, kind: str, machine: str, message: str, job: Job | None = None) -> None:
         if kind in events.DEATHS and (tasks := self._dask.interrupted_tasks(machine)):
@@ -83,52 +96,58 @@ class Controller:
     # What others ask.
 
     def is_released(self, name: str) -> bool:
-        member = self.pools[pool_of(name)].meet(name, self.now)
-        return member is None or member.state == State.RELEASED
+        found = self.pools.meet(name, self.now)
+        return found is None or found[1].state == State.RELEASED
 
     def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
         for event in beat.events:
             self.emit(event.kind, event.machine, event.message)
-        pool = self.pools[pool_of(beat.machine)]
-        if member := pool.meet(beat.machine, self.now):
+        if found := self.pools.meet(beat.machine, self.now):
+            pool, member = found
             member.heard = self.now
             if beat.leaving:
                 pool.drain(member, beat.leaving, due=self.now + beat.grace)
-        return HeartbeatReply(self.is_released(beat.machine), pool.policy)
+        return HeartbeatReply(self.is_released(beat.machine), self.policy)
 
     def hear(self, event: Event) -> None:
         """Take an event from a machine's agent, which outlives its Dask processes."""
-        pool = self.pools[pool_of(event.machine)]
         if event.kind != EventKind.EXIT:
             self.emit(event.kind, event.machine, event.message)
-        elif member := pool.meet(event.machine, self.now):
+        elif found := self.pools.meet(event.machine, self.now):
+            pool, member = found
             pool.fail(member, event.message, self.now)
 
     def orders(self, listing: Listing) -> Orders:
-        pool = self.pools[listing.pool]
+        if not (pool := self.pools.get(listing.pool)):  # It was removed while it was being listed.
+            return Orders(0, [machine.name for machine in listing.machines], self.policy)
         if listing.generation != pool.generation:
             self.readiness.reset()
+            self._demand.forget(listing.pool)
         pool.observe(listing, self.now)
-        return pool.orders(self.now)
+        orders = pool.orders(self.now)
+        self._meter.observe(listing, orders, pool.policy, self._wall_clock())
+        return replace(orders, policy=self.policy, retired=self.pools.retired())
 
     def change_policy(self, changes: dict[str, Any]) -> Report:
-        if unknown := changes.keys() - set(Policy.__struct_fields__):
-            raise ConfigError(events.describe_older_scheduler(", ".join(sorted(unknown))))
-        policy = msgspec.convert(asdict(self.policy) | changes, Policy)
-        if changes.get("maximum", 0) > policy.ceiling:
-            raise ConfigError(
-                f"{policy.maximum} workers is more than max_workers, {policy.ceiling}. Raise it: "
-                f"daskstack up {self.identity.name} -c max_workers={policy.maximum}"
-            )
-        minimum, maximum = (min(n, policy.ceiling) for n in (policy.minimum, policy.maximum))
-        self.pools[DEFAULT_POOL].policy = replace(policy, minimum=minimum, maximum=maximum)
+        policy = self.pools.changed(changes)
+        dearer = costs.most_hourly(policy) > costs.most_hourly(self.policy)
+        if (changes.get("max_cost") or dearer) and not policy.cutoff:  # A cutoff was checked.
+            self._require_money(policy)
+        resized = self.pools.resized_by(changes)
+        self.pools.apply(policy, self.now)
         self._idle = 0
-        if "minimum" in changes:
+        for name in resized:
             self.readiness.reset()
-            self.pools[DEFAULT_POOL].forgive()
-        if "deadline" in changes:
+            self.pools[name].forgive()
+        if changes.keys() & {"deadline", "max_cost", "cutoff"}:
             self._warned.clear()
+        self._count_money()
         return self.report()
+
+    def _require_money(self, policy: Policy) -> None:
+        if policy.max_cost and (now := self._meter.read(policy, self._wall_clock())):
+            worst = replace(now, hourly=costs.most_hourly(policy, now))
+            costs.require_enough(policy.max_cost, worst, costs.LEAST_SECONDS)
 
     def note_job(self, job: Job) -> None:
         self._jobs[job.id] = job
@@ -159,7 +178,15 @@ class Controller:
             queued=[m.queued for m in members if m.queued and m.state == State.STARTING],
             jobs=tuple(self._jobs.values()),
             usage=self._dask.usage(),
+            pools={
+                name: PoolReport(pool.generation, pool.outdated(), self._demand.machine_size(name))
+                for name, pool in self.pools.items()
+            },
+            spending=self.spending(),
         )
+
+    def spending(self) -> Spending | None:
+        return self._meter.read(self.pools.policy, self._wall_clock())
 
     # The loop.
 
@@ -178,10 +205,13 @@ class Controller:
             self._losses.report()
         with self._guarded("checking readiness"):
             self._check_readiness()
+        with self._guarded("counting the spending"):
+            self._count_money()
         with self._guarded("warning clients"):
             self._warn()
         with self._guarded("the idle timeout"):
             self._count_idle_time(elapsed)
+        self._limits.enforce(self._wall_clock())
         if (limit := self.policy.idle_timeout) and self._idle > limit:
             raise Shutdown(f"it was idle for {events.describe_duration(limit)} (idle_timeout)")
         self.ownership.step(bool(self._clients) or self._runs_job(), elapsed)
@@ -202,11 +232,11 @@ class Controller:
         """Group workers by machine. A machine runs once all of its workers have joined."""
         machines = defaultdict(list)
         for worker in self._dask.workers():
-            pool = self.pools[pool_of(worker.machine)]
-            member = pool.meet(worker.machine, self.now)
-            if not member or member.state == State.RELEASED:
+            found = self.pools.meet(worker.machine, self.now)
+            if not found or found[1].state == State.RELEASED:
                 self._dask.evict(worker.address, expected=False)
                 continue
+            pool, member = found
             machines[member.name].append(worker)
             member.heard = max(member.heard, self.now - worker.silence)
             if len(machines[member.name]) >= worker.processes:
@@ -214,16 +244,25 @@ class Controller:
         return machines
 
     def _least(self, pool: Autoscaler) -> int:
-        """Return the fewest machines to run. An adaptive pool first proves that it can have one."""
-        return pool.policy.minimum or int(pool.policy.maximum > 0 and not self.readiness.started)
+        """Return the fewest machines to run. The default pool first proves that it can have one."""
+        proves = pool is self.pools[DEFAULT_POOL] and not self.readiness.started
+        return pool.policy.minimum or int(pool.policy.maximum > 0 and proves)
 
     def _scale(self, workers: dict[str, list[Worker]]) -> None:
+        by_pool = {
+            name: [worker for machine in pool.members for worker in workers.get(machine, [])]
+            for name, pool in self.pools.items()
+        }
+        policies = {name: pool.policy for name, pool in self.pools.items()}
+        demand = self._demand.machines(policies, by_pool, self.now)
         for name, pool in self.pools.items():
-            own = {machine: its for machine, its in workers.items() if machine in pool.members}
+            own = {machine: workers[machine] for machine in pool.members if machine in workers}
             load = {m: (sum(w.tasks for w in own[m]), sum(w.nbytes for w in own[m])) for m in own}
-            everyone = [worker for its in own.values() for worker in its]
-            demand = self._demand[name].machines(pool.policy, everyone, self.now)
-            pool.plan(max(self._least(pool), demand), load, self.now)
+            pool.plan(max(self._least(pool), demand[name]), load, self.now)
+        self.pools.drop_emptied()
+
+    def _count_money(self) -> None:
+        self._limits.update(self.pools.policy, self.spending())
 
     def _check_readiness(self) -> None:
         complete = all(
@@ -253,10 +292,10 @@ class Controller:
         # A client subscribes to warnings just after it connects, so each waits for a second tick.
         clients = self._dask.clients()
         listening, self._clients = clients & self._clients, clients
-        warning = timers.deadline_warning(self.identity.name, self.policy, self._wall_clock())
-        if warning and listening - self._warned:
-            self._warned |= listening
-            self.emit(EventKind.DEADLINE, SCHEDULER, warning)
+        for kind, warning in self._limits.warnings(self.policy, self._wall_clock()).items():
+            if listening - self._warned[kind]:
+                self._warned[kind] |= listening
+                self.emit(kind, SCHEDULER, warning)
         answers = self._pools_answer()
         if self._pool_answered and not answers:
             self.emit(EventKind.KEEPER, SCHEDULER, describe_stuck_pool(self.identity))

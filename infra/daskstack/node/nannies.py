@@ -29,17 +29,17 @@ def create(config: NodeConfig, host: str) -> list[Nanny]:
     address = Route(config.scheduler, config.template.keys).address
     names = [f"{config.machine}-{index}" for index in range(sizing.processes)]
     if not sizing.gpus:
-        return [Nanny(address, name=name, **options) for name in names]
+        own = sizing.resources or None  # With None, Dask's config may give some.
+        return [Nanny(address, name=name, resources=own, **options) for name in names]
 
-    devices = gpus.claim(sizing.gpus)
+    devices, resources = gpus.claim(sizing.gpus), {"GPU": 1} | sizing.resources
     if find_spec("dask_cuda"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         from dask_cuda import CUDAWorker
 
-        return list(CUDAWorker(address, name=config.machine, resources="GPU=1", **options).nannies)
+        listed = ",".join(f"{name}={amount}" for name, amount in resources.items())
+        return list(CUDAWorker(address, name=config.machine, resources=listed, **options).nannies)
     return [
-        Nanny(
-            address, name=name, resources={"GPU": 1}, env={"CUDA_VISIBLE_DEVICES": gpu}, **options
-        )
+        Nanny(address, name=name, resources=resources, env={"CUDA_VISIBLE_DEVICES": gpu}, **options)
         for name, gpu in zip(names, devices, strict=True)
     ]

@@ -4,14 +4,15 @@ It relies on Dask's internals, so check it against each Dask release.
 """
 
 import asyncio
+import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dask.typing import Key
 from distributed.core import Status
-from distributed.scheduler import WorkerState, heartbeat_interval
+from distributed.scheduler import TaskPrefix, WorkerState, heartbeat_interval
 
 from daskstack.errors import DaskStackError
 from daskstack.model.messages import Usage
@@ -19,6 +20,7 @@ from daskstack.node import internals, readiness
 from daskstack.node.transfer import Outcome
 
 RESPONSE_SECONDS = 5  # How late its heartbeat may be before a worker is not trusted with data.
+UNKNOWN_TASK_SECONDS = 0.5
 
 _NOT_USERS = ("Client-worker-", f"Client-{readiness.NAME}-")
 _TASK_STATES = ("waiting", "no-worker", "queued", "processing", "memory", "erred")
@@ -34,6 +36,20 @@ class Worker(NamedTuple):
     nbytes: int
     silence: float  # Seconds since its last heartbeat.
     healthy: bool  # It is responsive, and neither paused nor leaving.
+    threads: int = 1
+    memory_limit: int = 0
+    resources: Mapping[str, float] = {}
+
+
+class Work(NamedTuple):
+    """Counts the tasks that are running or ready to, and need the same resources."""
+
+    tasks: int
+    seconds: float
+    stuck: str  # The key of one that no worker can take now, if there is one.
+
+
+Needs = tuple[tuple[str, float], ...]  # A task's resources, sorted. A plain task has none.
 
 
 class Result(NamedTuple):
@@ -69,8 +85,19 @@ class SchedulerView:
             silence = now - state.last_seen
             healthy = state.status == Status.running and silence < patience
             if machine:
-                load = len(state.processing), state.nbytes
-                found.append(Worker(address, machine, processes, *load, silence, healthy))
+                worker = Worker(
+                    address=address,
+                    machine=machine,
+                    processes=processes,
+                    tasks=len(state.processing),
+                    nbytes=state.nbytes,
+                    silence=silence,
+                    healthy=healthy,
+                    threads=state.nthreads,
+                    memory_limit=state.memory_limit,
+                    resources=state.resources,
+                )
+                found.append(worker)
                 self._supervisors[machine] = state.nanny or ""
                 self._machine_size = processes * state.nthreads, processes * state.memory_limit
         return found
@@ -154,6 +181,31 @@ class SchedulerView:
     def adaptive_target(self) -> int:
         return self._scheduler.adaptive_target()
 
+    def has_stuck_tasks(self) -> bool:
+        return bool(self._scheduler.unrunnable)
+
+    def work(self) -> dict[Needs, Work]:
+        """Return the work that is running or ready to. It takes time in proportion to that."""
+        scheduler = self._scheduler
+        processing = (task for worker in scheduler.workers.values() for task in worker.processing)
+        counts = defaultdict[Needs, Counter[TaskPrefix]](Counter)
+        stuck: dict[Needs, str] = {}
+        for task in itertools.chain(scheduler.unrunnable, processing):
+            needs = tuple(sorted((task.resource_restrictions or {}).items()))
+            counts[needs][task.prefix] += 1
+            if task.state == "no-worker" and needs not in stuck:
+                stuck[needs] = str(task.key)
+        if scheduler.queued:  # Dask queues only plain tasks, and there may be millions.
+            counts[()][scheduler.queued.peek().prefix] += len(scheduler.queued)
+        return {
+            needs: Work(
+                tasks=its.total(),
+                seconds=sum(count * _duration(prefix) for prefix, count in its.items()),
+                stuck=stuck.get(needs, ""),
+            )
+            for needs, its in counts.items()
+        }
+
     def has_waiting_tasks(self) -> bool:
         return bool(self._scheduler.queued or self._scheduler.unrunnable)
 
@@ -235,6 +287,13 @@ def _results(worker: WorkerState) -> list[Result]:
         for task in worker.has_what
         if task.prefix.name != readiness.NAME
     ]
+
+
+def _duration(prefix: TaskPrefix) -> float:
+    """Estimate how long a task of this kind takes, as Dask does."""
+    if prefix.duration_average >= 0:
+        return prefix.duration_average
+    return 2 * prefix.max_exec_time if prefix.max_exec_time > 0 else UNKNOWN_TASK_SECONDS
 
 
 def _running(worker: WorkerState) -> list[str]:

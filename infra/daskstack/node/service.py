@@ -1,5 +1,6 @@
 """Connects the scheduler's control API and Dask handlers to the parts that answer them."""
 
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from daskstack.model import versions
 from daskstack.model.cluster import LOOPBACK
 from daskstack.model.codec import dumps, loads
 from daskstack.model.events import EventKind
-from daskstack.model.machines import DEFAULT_POOL, SCHEDULER, NodeConfig
+from daskstack.model.machines import SCHEDULER, NodeConfig
 from daskstack.model.messages import Event, Heartbeat, Listing, Report
 from daskstack.model.work import NO_UPLOAD, Execution, Job, Output, Submission, Upload
 from daskstack.node import api, gate, internals
 from daskstack.node.controller import Controller
 from daskstack.node.executions import Executions
 from daskstack.node.jobs import Jobs
+from daskstack.node.meter import Meter
 from daskstack.node.scheduler_view import SchedulerView
 from daskstack.node.uploads import Uploads
 
@@ -28,8 +30,9 @@ class Service:
     ) -> None:
         address = f"tls://{config.listen}:{config.scheduler.port}".replace("0.0.0.0", LOOPBACK)
         self._view = SchedulerView(scheduler, address)
+        meter = Meter(config.started or time.time(), config.spent)
         self.controller = controller = Controller(
-            self._view, config.identity, {DEFAULT_POOL: config.policy}, versions.installed()
+            self._view, config.identity, config.policy, versions.installed(), meter
         )
         self._uploads = uploads = Uploads(scheduler, scratch)
         self._jobs = Jobs(config, scratch, address, uploads.copy_to, controller.note_job)
@@ -37,6 +40,7 @@ class Service:
         internals.guard_registration(scheduler, self._admit)
         scheduler.on_client_restart = partial(controller.emit, EventKind.CLIENT_RESTART, SCHEDULER)
         scheduler.handlers["daskstack_policy"] = self._answer_ping
+        scheduler.handlers["daskstack_spending"] = lambda: dumps(controller.spending())
         scheduler.handlers["daskstack_heartbeat"] = lambda beat: dumps(
             controller.heartbeat(loads(beat, Heartbeat))
         )

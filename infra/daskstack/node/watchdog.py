@@ -1,8 +1,8 @@
 """A second process on every machine, which keeps the deadline when the first cannot.
 
 It has a process group of its own, so freezing or killing the machine's does not touch it. When
-the main process dies, freezes or outlives the deadline, it kills that group and any job, and
-removes scratch. Where the machine's log is a file, it also caps the size of that.
+the main process dies, freezes or outlives the deadline or the cap, it kills that group and any job,
+and removes scratch. Where the machine's log is a file, it also caps the size of that.
 """
 
 import json
@@ -14,6 +14,8 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from daskstack.errors import Shutdown
 from daskstack.model import events
@@ -27,7 +29,10 @@ from daskstack.system import leases, logfiles
 WORKER_SLACK_SECONDS = 5
 LOG_CHECK_SECONDS = 2
 
-Limits = tuple[float | None, float | None]  # The deadline, and the longest silence.
+# A job may have waited in a queue for longer than its cluster was funded when it was submitted.
+FIRST_HEARTBEAT_SECONDS = 15
+
+Limits = tuple[tuple[float, str] | None, float | None]  # The end and why, and the longest silence.
 
 
 class Watchdog:
@@ -71,9 +76,13 @@ class Watchdog:
             os.write(self._pipe, dumps(self._limits(policy, starting=False)).encode() + b"\n")
 
     def _limits(self, policy: Policy, starting: bool) -> Limits:
+        if starting and policy.funded_until:
+            soonest = time.time() + FIRST_HEARTBEAT_SECONDS
+            policy = replace(policy, funded_until=max(policy.funded_until, soonest))
         if self._role == "worker":  # The scheduler judges a worker's silence.
-            return policy.deadline and policy.deadline + WORKER_SLACK_SECONDS, None
-        return policy.deadline, policy.start_timeout if starting else policy.silence_timeout
+            return events.time_limit(policy, WORKER_SLACK_SECONDS), None
+        patience = policy.start_timeout if starting else policy.silence_timeout
+        return events.time_limit(policy), patience
 
 
 def _cap_log(log: Path) -> None:
@@ -87,9 +96,9 @@ def _watch(pipe: int, limits: Limits, lease: str | None) -> None:
     silence = 0  # Counted in waits rather than by the clock, so a suspended host is not silent.
     unread = b""
     while True:
-        deadline, patience = limits
-        if deadline and time.time() > deadline:
-            raise Shutdown(events.DEADLINE_PASSED)
+        end, patience = limits
+        if end and time.time() > end[0]:
+            raise Shutdown(end[1])
         if not leases.renew(lease):
             raise Shutdown("it was destroyed")
         if patience and silence > patience:

@@ -172,7 +172,8 @@ def wait_for(
     while not done(report := ask(stack)):
         states = report.machines
         joined = report.count(State.RUNNING)
-        wanted = max(report.policy.minimum, joined + report.count(State.STARTING), 1)
+        least = sum(its.minimum for its in report.policy.by_pool.values())
+        wanted = max(least, joined + report.count(State.STARTING), 1)
         stage = f"{joined} of {wanted} workers have joined"
         if joined > most_joined and not timeout:  # At full quota they start one after another.
             most_joined, began = joined, time.monotonic()

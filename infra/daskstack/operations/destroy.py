@@ -17,6 +17,7 @@ from daskstack.engine.store import BusyError, exclusive
 from daskstack.errors import ConfigError, DaskStackError, LeakError
 from daskstack.model.cluster import Identity
 from daskstack.model.messages import Report
+from daskstack.operations import bill
 from daskstack.system import paths, progress, signals
 from daskstack.targets import backend_of
 from daskstack.targets.errors import CredentialsError
@@ -121,6 +122,7 @@ def _ended_if_locked_out(read: Callable[[], Stack]) -> Iterator[None]:
 def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
     """Destroy a cluster whose name the caller holds."""
     identity = stack.identity if stack.has("Identity") and stack.backend else None  # May refuse.
+    total = bill.before_destroying(stack)
     with progress.step(f"Destroying {stack.name}") as show:
         try:
             _run_engine(stack, show, keep_stack)
@@ -133,6 +135,8 @@ def destroy_held(stack: Stack, keep_stack: bool = False) -> None:
                 _run_engine(stack, show, keep_stack, "--refresh")  # It must see what is gone.
             except (DaskStackError, OSError) as again:
                 raise StackRemainsError(stack.name, again) from None
+    if total:
+        progress.say(total)
 
 
 def _run_engine(stack: Stack, show: progress.Detail, keep_stack: bool, *options: str) -> None:

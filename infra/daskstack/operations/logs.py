@@ -1,7 +1,6 @@
 """Reads a cluster's logs, which needs no scheduler. No log is ever held in memory whole."""
 
 import codecs
-import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -82,7 +81,7 @@ def tail(stack: Stack, machine: str, skip_info: bool = False) -> str:
 
 
 def has_listened(stack: Stack) -> bool:
-    if found := _of_this_scheduler(stack).keys() & set(events.BOOKKEEPING):
+    if found := _of_this_scheduler(stack).keys() & {EventKind.SCRATCH, EventKind.LISTENING}:
         return EventKind.LISTENING in found
     # Docker drops the start of a long log, and a scheduler that is starting has written little.
     sizes = accumulate(map(len, stack.backend.log(stack.identity, SCHEDULER)))
@@ -123,8 +122,8 @@ def _guess(stack: Stack) -> str:
         backend.resources(identity.cluster_id) if remote else backend.log(identity, SCHEDULER)
     ):
         return "it was destroyed, swept, or deleted by hand"
-    if remote and time.time() > (stack.policy.deadline or math.inf):
-        return f"the scheduler died, or {events.DEADLINE_PASSED}"  # The cloud leaves no word.
+    if remote and (limit := events.time_limit(stack.policy)) and time.time() > limit[0]:
+        return f"the scheduler died, or {limit[1]}"  # The cloud leaves no word.
     return "the scheduler died"
 
 

@@ -1,14 +1,16 @@
 """Merges the given settings over the stored ones, and checks them. It changes nothing."""
 
+import time
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import asdict, replace
 
 from daskstack import targets
 from daskstack.engine.state import Stack
 from daskstack.errors import ConfigError, DaskStackError
-from daskstack.model import versions
-from daskstack.model.cluster import Place
+from daskstack.model import costs, versions
+from daskstack.model.cluster import Place, Policy
 from daskstack.model.machines import Template
 from daskstack.operations import connection
 from daskstack.settings import schema, text
@@ -44,6 +46,19 @@ class Plan:
     @property
     def architecture(self) -> str:
         return self.backend.architecture(self.spec)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Return the limits that the cluster would have. Raises if its cap could not be kept."""
+        live, now = self.live, time.time()
+        asked = self.spec.policy(live.identity.created if live else now)
+        policy = self.backend.priced(self.spec, asked)
+        if not policy.max_cost or targets.get(self.spec.target).has_keeper:
+            costs.require_affordable(policy)
+            return policy
+        logged = self.backend.spending(live.identity) if live else None
+        budget = costs.renew(policy, live.budget if live else None, logged, now)
+        return replace(policy, cutoff=budget.cutoff)
 
     def use_image(self, reference: str) -> None:
         self.settings = self.settings | {"image": reference}
@@ -88,6 +103,7 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
     for warning in checked.warnings():
         progress.warn(warning)
     backend = live.backend if live else backend_for(checked.place)
+    backend.chosen = live.survey if live else None
     checked = backend.complete(checked)
     checks = backend.preflight(checked, live.identity if live else None)
     if built := schema.image_settings(checked):
@@ -95,7 +111,11 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
         image = choose_image(built, stored, asked, bool(live), rebuild, outgrown)
         settings = schema.merge(settings, {"image": image})
         checked = checked.model_copy(update={"image": image})
-    return Plan(settings, checked, backend, live, checks)
+    plan = Plan(settings, checked, backend, live, checks)
+    costs.require_prices(plan.policy)
+    if live and not live.runtime.image and not plan.scheduler_changes():
+        versions.require_support(live.runtime.manifest, checked.node_needs())
+    return plan
 
 
 def _is_live(stack: Stack) -> bool:
@@ -113,7 +133,14 @@ def _is_live(stack: Stack) -> bool:
 def _outgrows(new: ImageSpec, stored: Settings, backend: Backend) -> bool:
     """Return whether the new machines need another image than the one that was built."""
     old = backend.complete(schema.validate(stored))
-    gains_gpu = bool(new.worker_gpu) != bool(old.worker_gpu) and not new.requirements
+    gains_gpu = new.has_gpus != old.has_gpus and not new.requirements
+    if gains_gpu and bool(new.worker_gpu) == bool(old.worker_gpu):  # A pool restarts no other.
+        if new.has_gpus:
+            progress.warn(
+                "The image stays as it is, so GPU workers may lack CUDA's packages. "
+                "--rebuild adds them, and replaces every machine."
+            )
+        gains_gpu = False
     return gains_gpu or backend.architecture(new) != backend.architecture(old)
 
 

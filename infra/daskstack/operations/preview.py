@@ -13,9 +13,11 @@ from daskstack.engine.errors import resource_title
 from daskstack.engine.process import Engine
 from daskstack.engine.store import file_url, stores
 from daskstack.model import versions
+from daskstack.model.cluster import DEFAULT_POOL
 from daskstack.model.codec import timestamp
 from daskstack.operations import spending
 from daskstack.operations.plan import Plan, make_plan
+from daskstack.settings.models import Spec
 from daskstack.settings.schema import Settings
 from daskstack.system import progress
 from daskstack.targets.protocol import JobScripts
@@ -40,12 +42,12 @@ def preview(name: str, given: list[Settings]) -> dict[str, Any]:
         "deadline": timestamp(hours.deadline),
         "machine_hours": hours.as_set,
         "machine_hours_at_most": hours.at_most,
+        "cost": hours.cost,
+        "cost_notes": hours.notes,
     }
 
 
 def _nodes(plan: Plan) -> dict[str, Any]:
-    sizing = asdict(plan.spec.sizing())
-    del sizing["share"]
     if plan.to_build:
         from daskstack.images.build import resolve
 
@@ -58,7 +60,15 @@ def _nodes(plan: Plan) -> dict[str, Any]:
         plan.pin_image()
         reference, manifest = plan.backend.inspect(plan.image, plan.architecture)
         image, held = reference or "none: this Python environment", manifest.versions
-    return {"n_workers": plan.spec.n_workers, "worker": sizing, "image": image, "versions": held}
+    types = plan.backend.machine_types(plan.spec)
+    pools = {name: _pool(its, types.get(name)) for name, its in plan.spec.by_pool.items()}
+    return pools.pop(DEFAULT_POOL) | {"pools": pools, "image": image, "versions": held}
+
+
+def _pool(spec: Spec, types: list[str] | None) -> dict[str, Any]:
+    sizing = asdict(spec.sizing())
+    del sizing["share"]
+    return {"n_workers": spec.n_workers, "worker": sizing, "types": types}
 
 
 def steps(name: str, plan: Plan) -> list[dict[str, str]]:

@@ -17,9 +17,10 @@ from daskstack.client.dashboard import LINK_VARIABLE, Dashboard
 from daskstack.engine.state import Stack
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import events
+from daskstack.model.costs import dollars
 from daskstack.model.machines import SCHEDULER
 from daskstack.model.messages import Report
-from daskstack.operations import connection, logs, scripts, upload
+from daskstack.operations import bill, connection, logs, scripts, upload
 from daskstack.operations.deploy import save_logs
 from daskstack.operations.owner import Owner
 from daskstack.settings.schema import Settings
@@ -50,6 +51,9 @@ def run(
         if status < 128:  # A command that was stopped by a signal needs no explanation.
             with suppress(DaskStackError):
                 _explain(stack, before, began, failed=bool(status))
+        if not owner.owned and (spending := bill.ask(stack)):  # Otherwise its end gives the total.
+            so_far = f"{dollars(spending.so_far)} so far{bill.terms(stack.identity.target)}"
+            progress.say(f"{name} keeps running, and has cost {so_far}.")
         if status and owner.owned:  # The logs would go with the cluster.
             save_logs(stack)
         return status

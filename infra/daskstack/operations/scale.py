@@ -7,21 +7,33 @@ from typing import Any
 from daskstack.engine import state
 from daskstack.engine.state import Stack
 from daskstack.errors import ConfigError, DaskStackError
+from daskstack.model import events
+from daskstack.model.cluster import DEFAULT_POOL, Policy
 from daskstack.operations import connection
 from daskstack.settings.schema import validate
 from daskstack.settings.values import parse_bytes, parse_size_range
 from daskstack.targets.pool import describe_stuck_pool
 
 
-def resize(stack: Stack, n_workers: object, **pace: float | None) -> None:
-    """Set the pool's size to a count or a range, written as the `n_workers` setting is."""
+def resize(stack: Stack, n_workers: object, pool: str, **pace: float | None) -> None:
+    """Set a pool's size to a count or a range, written as the `n_workers` setting is."""
     try:
         minimum, maximum = parse_size_range(n_workers)
     except ValueError as error:
         raise ConfigError(f"The number of workers, {n_workers!r}, {error}.") from None
-    report = connection.ask(stack, "policy", {"minimum": minimum, "maximum": maximum, **pace})
+    changes = {"minimum": minimum, "maximum": maximum, **pace}
+    named = changes if pool == DEFAULT_POOL else {"pools": {pool: changes}}
+    report = connection.ask(stack, "policy", named)
     if not report.pool_answers:
         raise DaskStackError(f"Noted, but {describe_stuck_pool(stack.identity)}")
+
+
+def policy_of(stack: Stack, pool: str) -> Policy:
+    """Return a pool's limits as they are now."""
+    policy = connection.ask(stack).policy
+    if pool not in policy.by_pool:
+        raise ConfigError(events.describe_unknown_pool(stack.name, pool, policy))
+    return policy.by_pool[pool]
 
 
 def pace(interval: Any, wait_count: Any) -> dict[str, float | None]:
@@ -41,7 +53,9 @@ def pace(interval: Any, wait_count: Any) -> dict[str, float | None]:
     return {key: value for key, value in wanted.items() if value is not None}
 
 
-def machines_for(stack: Stack, cores: int | None, memory: int | str | None) -> list[float]:
+def machines_for(
+    stack: Stack, pool: str, cores: int | None, memory: int | str | None
+) -> list[float]:
     """Return how many machines have this many threads, and how many have this much memory."""
     if cores is None and memory is None:
         return []
@@ -50,7 +64,9 @@ def machines_for(stack: Stack, cores: int | None, memory: int | str | None) -> l
     except ValueError as error:
         raise ConfigError(f"memory: {memory!r} {error}.") from None
     counts = []
-    for name, total, each in zip(("cores", "memory"), wanted, _machine_size(stack), strict=True):
+    for name, total, each in zip(
+        ("cores", "memory"), wanted, _machine_size(stack, pool), strict=True
+    ):
         if total is not None:
             if not each:
                 raise ConfigError(
@@ -61,10 +77,12 @@ def machines_for(stack: Stack, cores: int | None, memory: int | str | None) -> l
     return counts
 
 
-def _machine_size(stack: Stack) -> tuple[int | None, int | None]:
+def _machine_size(stack: Stack, pool: str) -> tuple[int | None, int | None]:
     """Return a worker machine's threads and memory, as last seen or else as the settings say."""
-    if (usage := connection.ask(stack).usage) and usage.machine_size:
-        return usage.machine_size
+    policy_of(stack, pool)  # It refuses a pool that does not exist.
+    report = connection.ask(stack)
+    if (seen := report.pools.get(pool) or report.usage) and seen.machine_size:
+        return seen.machine_size
     stored = state.require(stack.name).settings | {"target": stack.identity.target}
-    sizing = validate(stored).sizing()
+    sizing = validate(stored).by_pool[pool].sizing()
     return sizing.threads * sizing.processes if sizing.threads else sizing.cpu, sizing.memory

@@ -10,10 +10,11 @@ from daskstack.engine.state import Stack
 from daskstack.engine.store import Store, stores
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model.codec import timestamp
+from daskstack.model.costs import Spending
 from daskstack.model.events import EventKind
-from daskstack.model.machines import KEEPER, SCHEDULER, Machine, State, scheduler_runs
+from daskstack.model.machines import KEEPER, SCHEDULER, Machine, State, pool_of, scheduler_runs
 from daskstack.model.messages import Event, Report, Usage
-from daskstack.operations import connection, jobs, logs
+from daskstack.operations import bill, connection, jobs, logs
 from daskstack.operations.connection import PROBE_SECONDS
 from daskstack.settings.schema import SECRETS
 from daskstack.system import diagnostics, processes, progress
@@ -33,18 +34,19 @@ class ClusterState(StrEnum):
     REGISTRY = auto()
 
 
-def summary(stack: Stack, machines: list[Machine] | None = None) -> dict[str, Any]:
+def _summary(stack: Stack, machines: list[Machine] | None = None) -> dict[str, Any]:
     row: dict[str, Any] = {
         "name": stack.name,
         "target": stack.target,
         "state": ClusterState.EMPTY,
         "deadline": None,
         "workers": None,
+        "cost": None,
     }
     if stack.has("Identity") or stack.registry:
         row["state"] = ClusterState.REGISTRY if stack.registry else ClusterState.INCOMPLETE
     if stack.has("Scheduler"):
-        row |= {"deadline": timestamp(stack.policy.deadline), "state": ClusterState.UNKNOWN}
+        row |= {"deadline": timestamp(stack.policy.ends), "state": ClusterState.UNKNOWN}
         try:
             machines = stack.backend.machines(stack.identity) if machines is None else machines
             row["state"] = ClusterState.RUNNING if scheduler_runs(machines) else ClusterState.ENDED
@@ -86,10 +88,13 @@ def _row(stack: Stack | str) -> dict[str, Any]:
     name = stack.name if isinstance(stack, Stack) else stack
     try:
         if isinstance(stack, Stack):
-            return summary(stack)
+            row = _summary(stack)
+            if row["state"] in (ClusterState.RUNNING, ClusterState.ENDED):
+                row["cost"] = _cost(bill.count(stack, row["state"] == ClusterState.RUNNING))
+            return row
     except Exception as error:
         _warn_of(name, error)
-    unknown = dict.fromkeys(("target", "deadline", "workers"))
+    unknown = dict.fromkeys(("target", "deadline", "workers", "cost"))
     return {"name": name, "state": ClusterState.UNKNOWN, **unknown}
 
 
@@ -101,12 +106,12 @@ def _warn_of(name: str, error: Exception) -> None:
 def status(stack: Stack) -> dict[str, Any]:
     if not stack.has("Identity"):
         return (
-            summary(stack)
+            _summary(stack)
             | _usage(None)
             | {"settings": {}, "jobs": [], "events": [], "machines": []}
         )
     machines = stack.backend.machines(stack.identity)
-    result, report = summary(stack, machines), None
+    result, report = _summary(stack, machines), None
     if result["state"] == ClusterState.RUNNING:
         if report := connection.ask_once(stack):
             result["state"] = ClusterState.RUNNING if report.started else ClusterState.STARTING
@@ -123,6 +128,8 @@ def status(stack: Stack) -> dict[str, Any]:
     if result["state"] == ClusterState.ENDED:
         happened.append(logs.ending(stack))
     is_live = result["state"] != ClusterState.ENDED
+    if stack.has("Scheduler"):
+        result["cost"] = _cost(report.spending if report else bill.read(stack, is_live))
     return result | {
         **_usage(report.usage if report else None),
         "settings": {key: value for key, value in stack.settings.items() if key not in SECRETS},
@@ -136,12 +143,20 @@ def status(stack: Stack) -> dict[str, Any]:
                 "id": m.id,
                 "name": m.name,
                 "role": m.role,
+                "pool": pool_of(m.name) if m.role == "worker" else None,
+                "spot": m.spot,
                 "state": states[m.name],
                 "reason": m.cause or None,
             }
             for m in machines
         ],
     }
+
+
+def _cost(spending: Spending | None) -> dict[str, float] | None:
+    if not spending:
+        return None
+    return {"hourly": round(spending.hourly, 6), "so_far": round(spending.so_far, 6)}
 
 
 def _usage(usage: Usage | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from daskstack.engine.store import Store, exclusive, for_new_stack
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import versions
 from daskstack.model.codec import timestamp
+from daskstack.model.costs import dollars
 from daskstack.model.events import describe_duration
 from daskstack.model.machines import SCHEDULER
 from daskstack.operations import connection, spending
@@ -111,10 +112,12 @@ def _store_for(given: list[Settings]) -> Store:
 
 
 def _announce(stack: Stack) -> None:
-    deadline, idle = stack.policy.deadline, stack.policy.idle_timeout
+    deadline, idle, cap = stack.policy.ends, stack.policy.idle_timeout, stack.policy.max_cost
     ends = []
     if deadline:
         ends.append(f"at {timestamp(deadline)} (in {describe_duration(deadline - time.time())})")
+    if cap and not stack.policy.cutoff:
+        ends.append(f"before it has spent {dollars(cap)}")
     if idle:
         ends.append(f"when idle for {describe_duration(idle)}")
     ending = f"It ends {', or '.join(ends)}." if ends else "It runs until it is destroyed."
@@ -134,7 +137,7 @@ def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
     else:
         return
     _, manifest = plan.backend.inspect(plan.image, plan.architecture)
-    versions.require_support(manifest, plan.spec.hardware("scheduler"))
+    versions.require_support(manifest, plan.spec.node_needs())
     connection.check_versions(manifest.versions, "the image", refuse=to_connect)
 
 

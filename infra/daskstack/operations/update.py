@@ -1,5 +1,6 @@
 """Changes a live cluster, and restores its settings if the new machines do not work."""
 
+import math
 from collections.abc import Callable
 
 from daskstack.engine import state
@@ -44,13 +45,18 @@ def _why_the_scheduler_is_replaced(stack: Stack, plan: Plan) -> str | None:
 
 
 def _changes_machines(before: Stack, after: Stack) -> bool:
-    sizes = {(stack.policy.minimum, stack.policy.maximum) for stack in (before, after)}
-    return len(sizes) > 1 or before.pool_version != after.pool_version
+    old, new = (
+        {name: (its.minimum, its.maximum) for name, its in stack.policy.by_pool.items()}
+        for stack in (before, after)
+    )
+    return old != new or before.pool_version != after.pool_version
 
 
 def _restore(stack: Stack, failed: Settings, replaced: bool) -> None:
-    # The earlier deadline may be minutes away, and would end the cluster with its data.
-    settings = merge(stack.settings, {"cluster_timeout": failed.get("cluster_timeout")})
+    # The earlier deadline or cap may be minutes away, and would end the cluster with its data.
+    is_raised = (validate(failed).max_cost or math.inf) > (stack.policy.max_cost or math.inf)
+    limits = ["cluster_timeout", *["max_cost"] * is_raised]
+    settings = merge(stack.settings, {key: failed.get(key) for key in limits})
     if settings == failed:
         return
     restored = None
@@ -63,5 +69,7 @@ def _restore(stack: Stack, failed: Settings, replaced: bool) -> None:
     except DaskStackError as error:
         progress.warn(f"They are restored. {error}" if restored else f"That failed too: {error}")
     if restored and settings != stack.settings:
+        restored.backend.chosen = restored.survey
         kept = Plan(settings, validate(settings), restored.backend, restored, checks=[])
-        progress.say(f"The new cluster_timeout was kept. {spending.estimate(kept).describe()}")
+        keys = " and ".join(key for key in limits if settings.get(key) != stack.settings.get(key))
+        progress.say(f"The new {keys} was kept. {spending.estimate(kept).describe()}")

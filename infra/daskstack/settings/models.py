@@ -4,16 +4,16 @@ scripts/reference copies each key's docstring and effect into docs/settings.md.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Annotated, Any, Self, get_args
 
 from msgspec.structs import replace
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator, model_validator
 
 from daskstack.model import labels
-from daskstack.model.cluster import Keys, Place, Policy
-from daskstack.model.machines import Role, Sizing, Template
+from daskstack.model.cluster import DEFAULT_POOL, Keys, Place, Policy, Rates
+from daskstack.model.machines import Group, Role, Sizing, Template
 from daskstack.settings import values as v
 from daskstack.settings.traits import Effect, Use
 
@@ -48,18 +48,26 @@ class Spec(BaseModel):
 
     target: Annotated[str, Effect.FIXED, Use.PLACE, Use.SURVEYED]
     """Where the cluster runs. The default is `local`."""
-    n_workers: Annotated[v.SizeRange, Effect.LIVE] = (2, 2)
+    n_workers: Annotated[v.SizeRange, Effect.LIVE, Use.POOLED] = (2, 2)
     """Worker machines. `[min, max]` adapts."""
-    max_workers: Annotated[v.Positive | None, Effect.LIVE] = None
-    """The ceiling for scaling. Replacements can double it. Default: 64, or `n_workers` if more."""
+    max_workers: Annotated[v.Positive | None, Effect.LIVE, Use.POOLED] = None
+    """The ceiling for scaling. Default: 64, or `n_workers` if that is more or there is a cap."""
     worker_processes: Annotated[v.Positive | None, Effect.WORKERS] = None
     """Dask workers per machine. Defaults to 1, or to one per GPU."""
     worker_threads: Annotated[v.Positive | None, Effect.WORKERS] = None
     """Threads per process. Defaults to the CPUs divided by the processes, or 1 on a GPU."""
     worker_gpu: Annotated[v.Count, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = 0
     """GPUs per machine. On a cloud, it defaults to all that the machine type has."""
-    worker_lifetime: Annotated[v.Timeout, Effect.LIVE] = None
+    worker_resources: Annotated[v.Resources, Effect.WORKERS] = {}
+    """Dask resources of each worker, such as `{BIG: 1}`. A GPU's worker has `GPU: 1` too."""
+    worker_lifetime: Annotated[v.Timeout, Effect.LIVE, Use.POOLED] = None
     """Replace each machine after about this long."""
+    pools: Annotated[v.Pools, Effect.POOLS, Use.SURVEYED] = {}
+    """More [pools](pools.md) of workers by name, each with the settings in which it differs."""
+    max_cost: Annotated[v.Cap, Effect.LIVE, Use.SURVEYED] = None
+    """Dollars. The cluster ends before it has [spent more](costs.md#the-cap)."""
+    hourly_price: Annotated[v.Dollars | None, Effect.LIVE, Use.POOLED] = None
+    """Dollars an hour for one worker machine. It overrides a cloud's price."""
     idle_timeout: Annotated[v.Timeout, Effect.LIVE] = 30 * 60
     """End the cluster when it has been idle this long."""
     cluster_timeout: Annotated[v.Timeout, Effect.LIVE] = 12 * 3600
@@ -82,6 +90,8 @@ class Spec(BaseModel):
     """Where scratch goes, if not the job's or node's own folder. The node expands `$VARIABLES`."""
     upload: Annotated[v.Upload, Effect.LIVE] = (v.AUTO,)
     """Send your own Python files to the nodes. A list of paths sends those too. Or `none`."""
+
+    _pools: dict[str, Self] = PrivateAttr(default_factory=dict)
 
     @field_validator("dask_config")
     @classmethod
@@ -129,9 +139,36 @@ class Spec(BaseModel):
             if any(mark in traits for mark in _nested((*field.metadata, field.annotation)))
         ]
 
+    @classmethod
+    def not_inherited(cls, own: Collection[str]) -> set[str]:
+        """Return the top level's keys that would contradict a pool's own, and so are left out."""
+        return {"worker_processes"} if "worker_gpu" in own else set()
+
+    @property
+    def by_pool(self) -> dict[str, Self]:
+        """Return the whole settings of each pool, with what it inherits."""
+        return {DEFAULT_POOL: self} | self._pools
+
+    def with_pools(self, by_pool: Mapping[str, Self]) -> Self:
+        spec = by_pool.get(DEFAULT_POOL, self).model_copy()
+        spec._pools = {name: its for name, its in by_pool.items() if name != DEFAULT_POOL}
+        return spec
+
+    def groups(self) -> list[Group]:
+        return list(map(Group, self.by_pool))
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(its.worker_gpu for its in self.by_pool.values())
+
     @property
     def ceiling(self) -> int:
-        return self.max_workers or max(DEFAULT_CEILING, self.n_workers[1])
+        # A cap must allow for the largest size, so it makes that no larger than was asked.
+        return self.max_workers or max(1 if self.max_cost else DEFAULT_CEILING, self.n_workers[1])
+
+    def node_needs(self) -> dict[str, int]:
+        """Return the settings in use that older nodes would ignore, each with its NODE_VERSION."""
+        return {key: 4 for key in ("pools", "max_cost", "worker_resources") if getattr(self, key)}
 
     @property
     def place(self) -> Place:
@@ -147,14 +184,20 @@ class Spec(BaseModel):
     def hardware(self, role: Role) -> dict[str, Any]:
         """Return the target's own settings from which this role's machines are made."""
         only = Effect.WORKERS if role == "worker" else Effect.SCHEDULER
-        shared = SizedSpec.model_fields | ImageSpec.model_fields
+        sized = SizedSpec if isinstance(self, SizedSpec) else Spec
+        shared = sized.model_fields | ImageSpec.model_fields
         keys = set(self.keys_with(only, Effect.JOBS, Effect.MACHINES)) - shared.keys()
         first = self.model_dump(mode="json", include=keys & _FIRST_HARDWARE_KEYS)
         return first | self.model_dump(mode="json", include=keys, exclude_defaults=True)
 
     def sizing(self) -> Sizing:
         processes = self.worker_processes or self.worker_gpu or 1
-        return Sizing(processes=processes, threads=self.worker_threads, gpus=self.worker_gpu)
+        return Sizing(
+            processes=processes,
+            threads=self.worker_threads,
+            gpus=self.worker_gpu,
+            resources=self.worker_resources,
+        )
 
     def template(self, role: Role, keys: Keys) -> Template:
         return Template(
@@ -170,6 +213,14 @@ class Spec(BaseModel):
         )
 
     def policy(self, created: float) -> Policy:
+        pools = {name: its.pool_policy(created) for name, its in self.by_pool.items()}
+        if self._pools or self.worker_resources:  # Otherwise it stays as the first release had it.
+            for name, its in self.by_pool.items():
+                gpu = {"GPU": 1.0} if its.worker_gpu else {}
+                pools[name] = replace(pools[name], resources=gpu | its.worker_resources)
+        return pools[DEFAULT_POOL].with_pools(pools)
+
+    def pool_policy(self, created: float) -> Policy:
         return Policy(
             minimum=self.n_workers[0],
             maximum=self.n_workers[1],
@@ -183,6 +234,8 @@ class Spec(BaseModel):
             drain_timeout=self.drain_timeout,
             worker_lifetime=self.worker_lifetime,
             upload=() if self.upload == (v.AUTO,) else self.upload,
+            rates=None if self.hourly_price is None else Rates({"": self.hourly_price}),
+            max_cost=self.max_cost,
         )
 
 
@@ -190,9 +243,9 @@ class SizedSpec(Spec):
     """The settings of targets whose machines are sized by number rather than by type."""
 
     worker_cpu: Annotated[v.Positive | None, Effect.WORKERS] = None
-    """CPUs per machine. Defaults to half the host's, or in a batch job to one per thread."""
+    """CPUs per machine: half the host's, or in a job one per thread. On a cloud, it picks types."""
     worker_memory: Annotated[v.Bytes | None, Effect.WORKERS] = None
-    """Memory per machine. Defaults to half the host's, or in a batch job to 2 GB per CPU."""
+    """Memory per machine: half the host's, or in a job 2 GB a CPU. On a cloud, it picks types."""
 
     def sizing(self) -> Sizing:
         # Half a host each, so that the default two workers fill it.

@@ -3,7 +3,7 @@
 import difflib
 import re
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from enum import Enum
 from numbers import Integral, Real
@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 from daskstack import targets
 from daskstack.errors import ConfigError
 from daskstack.settings.models import ImageSpec, Spec, flatten
-from daskstack.settings.traits import Shape, Use
+from daskstack.settings.traits import Effect, Shape, Use
 
 Settings = dict[str, Any]
 
@@ -29,8 +29,10 @@ def keys_with(*traits: Enum) -> list[str]:
     return list(dict.fromkeys(k for model in MODELS.values() for k in model.keys_with(*traits)))
 
 
-MAPPINGS = keys_with(Shape.MAPPING, Shape.TEXT_MAPPING, Shape.TYPED_MAPPING)
+MAPPINGS = keys_with(Shape.MAPPING, Shape.TEXT_MAPPING, Shape.TYPED_MAPPING, Shape.POOLS)
 SECRETS = keys_with(Use.SECRET)
+POOLS = "pools"
+POOLED = keys_with(Use.POOLED, Effect.WORKERS, Effect.JOBS)
 
 # What dask-cloudprovider, dask-jobqueue, LocalCluster and Coiled call our settings.
 _ELSEWHERE = {
@@ -77,7 +79,7 @@ def normalise(settings: Mapping[str, Any]) -> Settings:
     """Spell keys our way, and turn Python values into ones that can be stored."""
     result: Settings = {}
     for given, value in settings.items():
-        key = canonical(given)
+        key = canonical(str(given))
         if key in result:
             raise ConfigError(f"{key} is given twice, once as {given}. Keep one.")
         if value is None and key.endswith("_timeout"):
@@ -90,7 +92,15 @@ def normalise(settings: Mapping[str, Any]) -> Settings:
         result["target"] = result["target"].strip().lower()
     if isinstance(result.get("dask_config"), dict):
         result["dask_config"] = flatten(result["dask_config"])
-    return result
+    return each_pool(result, normalise)
+
+
+def each_pool(settings: Settings, change: Callable[[Settings], Settings]) -> Settings:
+    """Return the settings with each pool's own changed. What is not a pool is left to the check."""
+    if not isinstance(pools := settings.get(POOLS), dict):
+        return settings
+    changed = {name: change(its) if isinstance(its, dict) else its for name, its in pools.items()}
+    return settings | {POOLS: changed}
 
 
 def _plain(value: Any) -> Any:
@@ -114,6 +124,8 @@ def merge(*layers: Settings) -> Settings:
         for key, value in layer.items():
             if key in KEYS and (value is None or value == ""):
                 merged.pop(key, None)
+            elif key == POOLS and isinstance(value, dict):
+                merged[key] = _merge_pools(merged.get(key), value)
             elif isinstance(value, dict) and isinstance(merged.get(key), dict):
                 merged[key] = merged[key] | value
             else:
@@ -121,15 +133,45 @@ def merge(*layers: Settings) -> Settings:
     return merged
 
 
+def _merge_pools(earlier: object, later: dict[str, Any]) -> dict[str, Any]:
+    """Merge each pool as settings are merged. An empty value removes the pool."""
+    pools = dict(earlier) if isinstance(earlier, dict) else {}
+    for name, own in later.items():
+        if own is None or own == "":
+            pools.pop(name, None)
+        elif isinstance(own, dict):
+            pools[name] = merge(
+                *(each for each in (pools.get(name), own) if isinstance(each, dict))
+            )
+        else:
+            pools[name] = own
+    return pools
+
+
 def validate(settings: Settings, pending: Collection[str] = ()) -> Spec:
     """Check the settings. `pending` names keys that are set, but whose values are not known yet."""
     target = settings.get("target", targets.DEFAULT)
     if not isinstance(target, str) or target not in MODELS:
         raise ConfigError(f"target: {target!r} is not a target. Use one of: {', '.join(MODELS)}.")
-    try:
-        return MODELS[target].model_validate(settings | {"target": target}, context=pending)
-    except ValidationError as error:
-        raise ConfigError("\n".join(_explain(e, target) for e in error.errors())) from None
+
+    def check(given: Settings, where: str = "") -> Spec:
+        try:
+            return MODELS[target].model_validate(given | {"target": target}, context=pending)
+        except ValidationError as error:
+            problems = (where + _explain(each, target) for each in error.errors())
+            raise ConfigError("\n".join(problems)) from None
+
+    spec, pools = check(settings), {}
+    for name, own in spec.pools.items():
+        if fixed := [key for key in own if key in type(spec).model_fields and key not in POOLED]:
+            raise ConfigError(
+                f"In pool {name}, {fixed[0]} is set, but it cannot differ between pools. "
+                "Move it to the top level."
+            )
+        left_out = {POOLS, *spec.not_inherited(own)}
+        inherited = {key: value for key, value in settings.items() if key not in left_out}
+        pools[name] = check(inherited | own, f"In pool {name}, ")
+    return spec.with_pools(pools)
 
 
 def image_settings(spec: Spec) -> ImageSpec | None:

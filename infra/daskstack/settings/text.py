@@ -15,7 +15,7 @@ import yaml
 
 from daskstack.errors import ConfigError
 from daskstack.model.cluster import PROJECT
-from daskstack.settings.schema import MAPPINGS, Settings, canonical, keys_with, normalise
+from daskstack.settings.schema import MAPPINGS, POOLS, Settings, canonical, keys_with, normalise
 from daskstack.settings.traits import Shape
 
 NODE_LIMIT = 20_000
@@ -72,16 +72,25 @@ def _is_encrypted(value: object) -> bool:
 
 
 def from_pair(pair: str) -> Settings:
-    """Read `KEY=VALUE`, or `KEY.NAME=VALUE` for one entry of a mapping."""
+    """Read `KEY=VALUE`, or `KEY.NAME=VALUE` for one entry of a mapping, such as a pool."""
     path, equals, text = pair.partition("=")
     key, dot, name = path.partition(".")
     key = canonical(key)
     if not equals or not key:
         raise ConfigError(f"-c {pair!r} is not KEY=VALUE. Write it like -c n_workers=4.")
+    if key == "max_cost" and not text.strip():  # A shell turns `$5` into nothing.
+        raise ConfigError(
+            "-c max_cost= has no amount, perhaps because your shell read $5 as a variable. "
+            "Write -c max_cost=5, or -c max_cost=none for no cap."
+        )
     if not dot:
         return normalise({key: _structured(key, text)})
     if key not in MAPPINGS:
         raise ConfigError(f"-c {path}: only {', '.join(MAPPINGS)} have named entries.")
+    if key == POOLS:
+        pool, dot, inner = name.partition(".")
+        own = from_pair(f"{inner}={text}") if dot else _structured(key, text)
+        return normalise({key: {pool: own}})
     value = _Reader(f"-c {path}").read(text, _Scalars.TYPED) if key in _TYPED else text
     return normalise({key: {name: value}})
 
@@ -128,7 +137,7 @@ def _from_pulumi(key: str, text: str) -> Any:
         return _structured(key, text)
     try:
         # Pulumi has read 0123 as 83 by now. As floats, such numbers are refused instead of kept.
-        return json.loads(text, parse_int=int if key in _TYPED else float)
+        return json.loads(text, parse_int=int if key in (*_TYPED, POOLS) else float)
     except ValueError:
         return _structured(key, text)
 

@@ -11,6 +11,7 @@ class Effect(Enum):
     JOBS = "Replaces jobs"  # The workers, and the scheduler if it is a job.
     SCHEDULER = "Replaces the scheduler"  # Workers go with it, but are not made from the setting.
     MACHINES = "Replaces all machines"
+    POOLS = "Changes only that pool"
     IMAGE = "Rebuilds the image"
     FIXED = "Is refused"
 
@@ -23,6 +24,7 @@ class Use(Enum):
     SURVEYED = auto()  # A cloud's survey reads it. The survey is given no other setting.
     GRANT = auto()  # Only access policies need it, so it may be unknown in a preview.
     COSTLY = auto()  # On a billed target, any other value may cost more.
+    POOLED = auto()  # A pool may have its own, as it may of any setting that replaces workers.
 
 
 class Shape(Enum):
@@ -32,3 +34,4 @@ class Shape(Enum):
     MAPPING = auto()
     TEXT_MAPPING = auto()  # Every value stays text, even `null`.
     TYPED_MAPPING = auto()  # Values get YAML's types.
+    POOLS = auto()  # Each value is a mapping of settings.

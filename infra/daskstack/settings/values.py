@@ -14,6 +14,7 @@ from daskstack.settings.traits import Shape
 LONGEST = 365 * 86400
 ME = "me"  # The caller's public address.
 AUTO, NONE = "auto", NO_UPLOAD
+ON_DEMAND, SPOT, SPOT_WITH_FALLBACK = "on-demand", "spot", "spot_with_fallback"
 
 _SECONDS = {
     name: seconds
@@ -211,12 +212,68 @@ def parse_flag(value: object) -> bool:
 
 
 def _parse_spot_policy(value: object) -> str:
-    text = str(value).strip().lower().replace("_", "-")
-    if text not in ("on-demand", "spot"):
+    policies = {each.replace("_", "-"): each for each in (ON_DEMAND, SPOT, SPOT_WITH_FALLBACK)}
+    if not (policy := policies.get(str(value).strip().lower().replace("_", "-"))):
+        raise ValueError(f"is not a policy. Write one of: {', '.join(policies.values())}")
+    return policy
+
+
+def _parse_dollars(value: object) -> float:
+    text = re.sub(r"^(us\$|usd|\$)\s*|\s*(usd|\$|dollars?)$", "", str(value).strip().lower())
+    if re.fullmatch(r"[\d.]*,[\d.,]*", text):
         raise ValueError(
-            "is not a policy. Write on-demand or spot; neither falls back on the other"
+            "has a comma, which could be a decimal comma. Write cents after a point, and "
+            "thousands with no separator: 12.50, or 1200"
         )
-    return text
+    if money := re.fullmatch(r"([^\d\s.,+-]{1,5})?\s*[\d.,]+\s*([^\d\s.,/]{1,6})?", text):
+        currency = money[1] or money[2]
+        if currency and currency not in ("k", "m"):
+            raise ValueError(
+                f"is in another currency, {currency.upper()}. Clouds list prices in US dollars, "
+                "so write it like 50 or $50"
+            )
+    if not re.fullmatch(rf"{_NUMBER}(e-\d\d?)?", text, re.ASCII) or float(text) > 10**9:
+        raise ValueError("is not an amount of dollars. Write it like 50, $50 or 12.50")
+    return float(text)
+
+
+def _parse_cap(value: object) -> float | None:
+    if str(value).strip().lower() == "none":
+        return None
+    if not (amount := _parse_dollars(value)):
+        raise ValueError("allows nothing. A shell reads $50 as 0, so write 50. Or write none")
+    return amount
+
+
+def _parse_resources(value: object) -> dict[str, float]:
+    for name, amount in (resources := _mapping(value)).items():
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise ValueError(f"has the name {name!r}. Use letters, digits and _.-")
+        if not re.fullmatch(rf"{_NUMBER}([eE]\+?\d\d?)?", str(amount).strip(), re.ASCII):
+            raise ValueError(f"gives {name} no amount. Write it like {{{name}: 1}}")
+    return {name: float(amount) for name, amount in resources.items()}
+
+
+def _parse_pools(value: object) -> dict[str, dict[str, Any]]:
+    for name, settings in (pools := _mapping(value)).items():
+        # A pool's name is part of its machines' names, beside these words.
+        reserved = re.search(r"^(default$|job$|job-)|worker|fallback", name)
+        if reserved or not re.fullmatch(r"[a-z]([a-z0-9-]{0,10}[a-z0-9])?", name):
+            advice = (
+                "The top level is the pool default"
+                if name == "default"
+                else (
+                    "Use up to 12 lowercase letters, digits and '-', beginning with a letter, and "
+                    "without the words job, worker and fallback"
+                )
+            )
+            raise ValueError(f"has a pool named {name!r}. {advice}")
+        if not isinstance(settings, dict):
+            raise ValueError(
+                f"gives {name} no settings. Write it like {{gpu: {{n_workers: [0, 4], "
+                "worker_gpu: 1}}"
+            )
+    return pools
 
 
 def _parse_roles(value: object) -> dict[str, str]:
@@ -279,6 +336,10 @@ Buckets = Annotated[tuple[str, ...], BeforeValidator(_parse_buckets), Shape.LIST
 Ranges = Annotated[tuple[str, ...], BeforeValidator(_parse_ranges), Shape.LIST]
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
 SpotPolicy = Annotated[str, BeforeValidator(_parse_spot_policy)]
+Dollars = Annotated[float, BeforeValidator(_parse_dollars)]
+Cap = Annotated[float | None, BeforeValidator(_parse_cap)]
+Resources = Annotated[dict[str, float], BeforeValidator(_parse_resources), Shape.MAPPING]
+Pools = Annotated[dict[str, dict[str, Any]], BeforeValidator(_parse_pools), Shape.POOLS]
 Roles = Annotated[dict[str, str], BeforeValidator(_parse_roles), Shape.MAPPING]
 Word = Annotated[str, BeforeValidator(_parse_word)]
 Upload = Annotated[

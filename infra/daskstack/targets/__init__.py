@@ -36,7 +36,7 @@ class Target:
     backend: str  # A subclass of Backend.
     resources: str = "..keeper.resources:declare"  # Declares a cluster's Pulumi resources.
     registry: str | None = None  # Declares an image repository, if the backend is a Registry.
-    pool: str | None = None  # A Pool, built from an Identity. Without one, a keeper is used.
+    pool: str | None = None  # A Pool, of an Identity and a Group. Without one, a keeper is used.
     instance: str | None = None  # An Instance, for a target that has a pool of its own.
     migration: str | None = None  # Returns the Section that `migrate` converts.
     credentials: str | None = None  # Returns variables that give the engine the user's login.

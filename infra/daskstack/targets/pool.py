@@ -3,7 +3,8 @@
 The keeper runs it for local, docker and batch clusters, and the scheduler's agent on a cloud.
 """
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -11,22 +12,13 @@ from msgspec.structs import replace
 from daskstack import targets
 from daskstack.client.route import Route, UnreachableError
 from daskstack.errors import DaskStackError
-from daskstack.model.cluster import Identity
-from daskstack.model.machines import Machine
-from daskstack.model.messages import Listing, Orders
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
+from daskstack.model.machines import Group
+from daskstack.model.messages import Orders
 from daskstack.system import diagnostics
+from daskstack.targets.groups import Pool, WithFallback
 
 CALL_SECONDS = 5
-
-
-class Pool(Protocol):
-    """One group of worker machines that are made from the same template."""
-
-    def listing(self) -> Listing:
-        """List the machines. A launch that failed is a machine that has exited."""
-
-    def resize(self, size: int, release: list[Machine]) -> None:
-        """Remove these machines of the last listing and no others, then grow to `size`."""
 
 
 class Instance(Protocol):
@@ -35,6 +27,9 @@ class Instance(Protocol):
     environment: dict[str, str]  # What the cloud's SDKs need, in the agent and in tasks.
 
     def secret(self, name: str) -> bytes: ...
+
+    def started(self, identity: Identity) -> float | None:
+        """Return when the scheduler's machine was launched."""
 
     def has_notice(self) -> bool:
         """Return whether the cloud is about to take this machine back."""
@@ -47,20 +42,35 @@ class PoolLoop:
     """Carries out the scheduler's orders. No error stops it, and `complain` hears of each once."""
 
     def __init__(
-        self, pools: Mapping[str, Pool], route: Route, complain: Callable[[str], None]
+        self,
+        open_group: Callable[[Group], Pool],
+        policy: Policy,
+        route: Route,
+        complain: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._pools, self._route, self._complain = pools, route, complain
+        self.policy = policy  # The scheduler's latest, which names the pools.
+        self.pools: dict[str, Pool] = {}
+        self._listed: set[str] = set()
+        self._open, self._route, self._complain, self._clock = open_group, route, complain, clock
+        self._retired: tuple[str, ...] = ()
         self._complaints: dict[str, str] = {}
-        self.has_listed = False
 
-    def step(self) -> dict[str, Orders]:
-        """Do one round for each pool. Returns the orders that the scheduler gave, by pool."""
-        given = {}
-        for name, pool in self._pools.items():
+    @property
+    def has_listed(self) -> bool:
+        return self._listed.issuperset(self.policy.by_pool)
+
+    def step(self) -> bool:
+        """Do one round for each pool. Returns whether the scheduler answered."""
+        answered, names = False, [*self.policy.by_pool, *self._retired]
+        self.pools = {name: pool for name, pool in self.pools.items() if name in names}
+        for name in names:
             try:
-                listing = replace(pool.listing(), pool=name)
-                self.has_listed = True
-                given[name] = orders = self._route.call("pool", listing, Orders, CALL_SECONDS)
+                listing = replace((pool := self._pool(name)).listing(), pool=name)
+                self._listed.add(name)
+                orders = self._route.call("pool", listing, Orders, CALL_SECONDS)
+                answered, self.policy = True, orders.policy
+                self._retired = orders.retired if name == DEFAULT_POOL else self._retired
                 release = set(orders.release)
                 pool.resize(orders.size, [m for m in listing.machines if m.name in release])
                 self._complaints.pop(name, None)
@@ -68,7 +78,18 @@ class PoolLoop:
                 pass  # The scheduler is starting or busy. Its watchdog decides when it is dead.
             except Exception as error:
                 self._report(name, error)
-        return given
+        return answered
+
+    def _pool(self, name: str) -> Pool:
+        policy = self.policy.by_pool.get(name)
+        pool = self.pools.get(name) or self._open(Group(name))
+        if policy and policy.fallback and not isinstance(pool, WithFallback):
+            pool = WithFallback(pool, self._open(Group(name, fallback=True)), self._clock)
+        if isinstance(pool, WithFallback):
+            pool.policy = policy
+            pool = pool if pool.is_needed else pool.spot
+        self.pools[name] = pool
+        return pool
 
     def _report(self, pool: str, error: Exception) -> None:
         expected = isinstance(error, DaskStackError)

@@ -10,8 +10,10 @@ from daskstack.errors import ConfigError
 from daskstack.model import events, versions
 from daskstack.model.cluster import Identity, Manifest, Place, Policy
 from daskstack.model.codec import Message, timestamp
-from daskstack.model.machines import Machine
+from daskstack.model.costs import Spending
+from daskstack.model.machines import SCHEDULER, Machine
 from daskstack.model.messages import Event
+from daskstack.model.survey import Survey
 
 NO_CAPACITY_VARIABLE = "DASKSTACK_NO_CAPACITY"  # Tells the survey to move the scheduler.
 
@@ -48,6 +50,7 @@ class Backend(ABC):
 
     def __init__(self, place: Place) -> None:
         self.place = place
+        self.chosen: Survey | None = None  # A cloud's last survey of the cluster being planned.
 
     @abstractmethod
     def scope(self) -> str:
@@ -85,6 +88,14 @@ class Backend(ABC):
     def events(self, identity: Identity, name: str) -> Iterator[Event]:
         return events.in_log(self.log(identity, name))
 
+    def spending(self, identity: Identity) -> Spending | None:
+        """Return the last count of the cluster's spending that its scheduler has logged."""
+        return events.last_spending(self.events(identity, SCHEDULER))
+
+    def spent(self, identity: Identity) -> float:
+        """Return what the cluster has cost under its earlier schedulers, if it has had any."""
+        return logged.at(time.time()) if (logged := self.spending(identity)) else 0
+
     # A target overrides what follows only where it differs.
 
     def preflight(self, spec: Any, live: Identity | None) -> list[str]:
@@ -94,6 +105,14 @@ class Backend(ABC):
     def complete(self, spec: AnySpec) -> AnySpec:
         """Fill in the defaults that only the target knows."""
         return spec
+
+    def priced(self, spec: Any, policy: Policy) -> Policy:
+        """Add the rates that only the target knows."""
+        return policy
+
+    def machine_types(self, spec: Any) -> dict[str, list[str]]:
+        """Return each pool's machine types, if the target has such a thing."""
+        return {}
 
     def notes(self, spec: Any) -> list[str]:
         """Return what `up` should tell the user, besides that the cluster is ready."""
@@ -166,4 +185,4 @@ class JobScripts(Backend):
 
     @abstractmethod
     def scripts(self, spec: Any) -> dict[str, str]:
-        """Return the script that would be submitted for each role."""
+        """Return the script that would be submitted for the scheduler, and for each pool."""

@@ -740,7 +740,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -851,11 +851,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"111111111111.dkr.ecr.us-east-1.amazonaws.com/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{"TOKEN":"secret"},"dask_config":{"array.chunk-size":"1MiB"},"tags":{"team":"ml"},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":null,"private":false,"scheduler_vm_types":[],"subnets":[],"zone":null}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -898,7 +898,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: Identity, Instance-scheduler, Launch, Survey
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

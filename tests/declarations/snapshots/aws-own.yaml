@@ -561,7 +561,7 @@ aws:iam/rolePolicy:RolePolicy etl-deadline:
     role: Role-deadline
   inputs:
     name: daskstack
-    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["autoscaling:DeleteAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab"}, {"Effect": "Allow", "Action": ["ec2:TerminateInstances"], "Resource": "arn:aws:ec2:us-east-1:111111111111:instance/*", "Condition": {"StringEquals": {"aws:ResourceTag/daskstack.cluster-id": "0123456789abcdef"}}}]}'
+    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["autoscaling:DeleteAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab*"}, {"Effect": "Allow", "Action": ["ec2:TerminateInstances"], "Resource": "arn:aws:ec2:us-east-1:111111111111:instance/*", "Condition": {"StringEquals": {"aws:ResourceTag/daskstack.cluster-id": "0123456789abcdef"}}}]}'
     role: daskstack-etl-0123456789ab-deadline
   provider: aws
 aws:iam/rolePolicy:RolePolicy etl-scheduler:
@@ -571,7 +571,7 @@ aws:iam/rolePolicy:RolePolicy etl-scheduler:
     role: Role-scheduler
   inputs:
     name: daskstack
-    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["secretsmanager:GetSecretValue"], "Resource": "arn:aws:secretsmanager:us-east-1:111111111111:secret:daskstack/scheduler/0123456789abcdef-??????"}, {"Effect": "Allow", "Action": ["logs:CreateLogStream", "logs:PutLogEvents"], "Resource": "arn:aws:logs:us-east-1:111111111111:log-group:/daskstack/daskstack-etl-0123456789ab:*"}, {"Effect": "Allow", "Action": ["autoscaling:TerminateInstanceInAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab"}, {"Effect": "Allow", "Action": ["autoscaling:SetDesiredCapacity"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab"}, {"Effect": "Allow", "Action": ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeScalingActivities", "ec2:DescribeInstances"], "Resource": "*"}, {"Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"}, {"Effect": "Allow", "Action": ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"], "Resource": "arn:aws:ecr:us-east-1:111111111111:repository/dask"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": "arn:aws:s3:::*", "Condition": {"StringNotEquals": {"s3:ResourceAccount": "111111111111", "aws:ResourceOrgID": "${aws:PrincipalOrgID, ''none''}"}}}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::raw"}, {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": "arn:aws:s3:::raw/*"}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::out"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": "arn:aws:s3:::out/*"}]}'
+    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["secretsmanager:GetSecretValue"], "Resource": "arn:aws:secretsmanager:us-east-1:111111111111:secret:daskstack/scheduler/0123456789abcdef-*"}, {"Effect": "Allow", "Action": ["logs:CreateLogStream", "logs:PutLogEvents"], "Resource": "arn:aws:logs:us-east-1:111111111111:log-group:/daskstack/daskstack-etl-0123456789ab:*"}, {"Effect": "Allow", "Action": ["autoscaling:TerminateInstanceInAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab*"}, {"Effect": "Allow", "Action": ["autoscaling:SetDesiredCapacity"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab*"}, {"Effect": "Allow", "Action": ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeScalingActivities", "ec2:DescribeInstances"], "Resource": "*"}, {"Effect": "Allow", "Action": ["autoscaling:LaunchInstances"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab*"}, {"Effect": "Allow", "Action": ["ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"], "Resource": "*", "Condition": {"Bool": {"aws:ViaAWSService": "true"}}}, {"Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"}, {"Effect": "Allow", "Action": ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"], "Resource": "arn:aws:ecr:us-east-1:111111111111:repository/dask"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": "arn:aws:s3:::*", "Condition": {"StringNotEquals": {"s3:ResourceAccount": "111111111111", "aws:ResourceOrgID": "${aws:PrincipalOrgID, ''none''}"}}}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::raw"}, {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": "arn:aws:s3:::raw/*"}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::out"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": "arn:aws:s3:::out/*"}]}'
     role: daskstack-etl-0123456789ab-scheduler
   provider: aws
 aws:iam/rolePolicy:RolePolicy etl-worker:
@@ -581,7 +581,7 @@ aws:iam/rolePolicy:RolePolicy etl-worker:
     role: Role-worker
   inputs:
     name: daskstack
-    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["secretsmanager:GetSecretValue"], "Resource": "arn:aws:secretsmanager:us-east-1:111111111111:secret:daskstack/worker/0123456789abcdef-??????"}, {"Effect": "Allow", "Action": ["logs:CreateLogStream", "logs:PutLogEvents"], "Resource": "arn:aws:logs:us-east-1:111111111111:log-group:/daskstack/daskstack-etl-0123456789ab:*"}, {"Effect": "Allow", "Action": ["autoscaling:TerminateInstanceInAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab"}, {"Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"}, {"Effect": "Allow", "Action": ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"], "Resource": "arn:aws:ecr:us-east-1:111111111111:repository/dask"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": "arn:aws:s3:::*", "Condition": {"StringNotEquals": {"s3:ResourceAccount": "111111111111", "aws:ResourceOrgID": "${aws:PrincipalOrgID, ''none''}"}}}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::raw"}, {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": "arn:aws:s3:::raw/*"}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::out"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": "arn:aws:s3:::out/*"}]}'
+    policy: '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": ["secretsmanager:GetSecretValue"], "Resource": "arn:aws:secretsmanager:us-east-1:111111111111:secret:daskstack/worker/0123456789abcdef-*"}, {"Effect": "Allow", "Action": ["logs:CreateLogStream", "logs:PutLogEvents"], "Resource": "arn:aws:logs:us-east-1:111111111111:log-group:/daskstack/daskstack-etl-0123456789ab:*"}, {"Effect": "Allow", "Action": ["autoscaling:TerminateInstanceInAutoScalingGroup"], "Resource": "arn:aws:autoscaling:us-east-1:111111111111:autoScalingGroup:*:autoScalingGroupName/daskstack-etl-0123456789ab*"}, {"Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"}, {"Effect": "Allow", "Action": ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"], "Resource": "arn:aws:ecr:us-east-1:111111111111:repository/dask"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": "arn:aws:s3:::*", "Condition": {"StringNotEquals": {"s3:ResourceAccount": "111111111111", "aws:ResourceOrgID": "${aws:PrincipalOrgID, ''none''}"}}}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::raw"}, {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": "arn:aws:s3:::raw/*"}, {"Effect": "Allow", "Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": "arn:aws:s3:::out"}, {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], "Resource": "arn:aws:s3:::out/*"}]}'
     role: daskstack-etl-0123456789ab-worker
   provider: aws
 aws:scheduler/schedule:Schedule etl-scheduler:
@@ -758,7 +758,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -869,11 +869,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"111111111111.dkr.ecr.us-east-1.amazonaws.com/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{"TOKEN":"secret"},"dask_config":{"array.chunk-size":"1MiB"},"tags":{"team":"ml"},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":null,"private":false,"scheduler_vm_types":[],"subnets":[],"zone":null}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -916,7 +916,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: Identity, Instance-scheduler, Launch, Survey
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

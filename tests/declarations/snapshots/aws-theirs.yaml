@@ -507,7 +507,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -618,11 +618,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"111111111111.dkr.ecr.us-east-1.amazonaws.com/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{},"dask_config":{},"tags":{},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":{"deadline":"three","scheduler":"one","worker":"two"},"private":true,"scheduler_vm_types":["small"],"subnets":["subnet"],"zone":"us-east-1a"}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -640,7 +640,7 @@ pulumi-python:dynamic/daskstack:Survey etl:
   inputs:
     __provider: daskstack.components.cloud_providers.SurveyProvider
     identity: '{"cluster_id": "0123456789abcdef", "name": "etl", "scope": "here", "owner": "ann", "created": 4000000000, "target": "aws", "region": "us-east-1", "network": "theirs", "project": ""}'
-    settings: '{"network":"theirs","private":true,"scheduler_vm_types":"small","spot_policy":"spot","subnets":"subnet","target":"aws","worker_vm_types":["first","second"],"zone":"us-east-1a"}'
+    settings: '{"network":"theirs","private":true,"scheduler_vm_types":"small","spot_policy":"spot","subnets":"subnet","target":"aws","worker_disk_size":"200GiB","worker_vm_types":["first","second"],"zone":"us-east-1a"}'
 pulumi-python:dynamic/daskstack:Sweeper etl-machines:
   after: Identity, LogGroup, Schedule-workers, SecurityGroup-scheduler, SecurityGroup-worker, SecurityGroupEgressRule-workers-out, SecurityGroupIngressRule-scheduler-to-workers, SecurityGroupIngressRule-workers-to-workers, Survey, Sweeper-network
   derived from:
@@ -665,7 +665,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: Identity, Instance-scheduler, Launch, Survey
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

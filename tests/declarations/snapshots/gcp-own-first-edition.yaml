@@ -455,6 +455,7 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
   derived from:
     baseInstanceName: Identity, Survey
     description: Identity, Survey
+    distributionPolicyTargetShape: Survey
     distributionPolicyZones: Identity, Survey
     name: Identity, Instance-scheduler, Launch, Survey
     targetSize: Identity, Survey
@@ -462,6 +463,7 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
     versions: Identity, InstanceTemplate-workers, Survey
   ignoreChanges:
   - targetSize
+  - distributionPolicyTargetShape
   - versions
   - instanceFlexibilityPolicy
   inputs:
@@ -743,7 +745,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -850,11 +852,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"us-central1-docker.pkg.dev/project/images/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{"TOKEN":"secret"},"dask_config":{"array.chunk-size":"1MiB"},"tags":{"team":"ml"},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":null,"private":false,"scheduler_vm_types":[],"subnets":[],"zone":null}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -900,7 +902,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: InstanceTemplate-workers
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

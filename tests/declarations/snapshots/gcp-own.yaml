@@ -479,6 +479,7 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
   derived from:
     baseInstanceName: Identity, Survey
     description: Identity, Survey
+    distributionPolicyTargetShape: Survey
     distributionPolicyZones: Identity, Survey
     name: Identity, Instance-scheduler, Launch, Survey
     targetSize: Identity, Survey
@@ -486,12 +487,13 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
     versions: Identity, InstanceTemplate-workers, Survey
   ignoreChanges:
   - targetSize
+  - distributionPolicyTargetShape
   - versions
   - instanceFlexibilityPolicy
   inputs:
     baseInstanceName: daskstack-etl-0123456789ab-worker
     description: '{"daskstack": ["0123456789abcdef", "etl", "ann", 4000000000, "us-central1"]}'
-    distributionPolicyTargetShape: ANY
+    distributionPolicyTargetShape: ANY_SINGLE_ZONE
     distributionPolicyZones:
     - us-central1-a
     instanceLifecyclePolicy:
@@ -531,6 +533,7 @@ gcp:projects/iAMCustomRole:IAMCustomRole etl-instance:
     description: '{"daskstack": ["0123456789abcdef", "etl", "ann", 4000000000, "us-central1"]}'
     permissions:
     - compute.instances.delete
+    - compute.instances.get
     roleId: daskstack_0123456789abcdef_end
     title: End a Dask scheduler
   provider: gcp
@@ -779,7 +782,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -893,11 +896,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"us-central1-docker.pkg.dev/project/images/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{"TOKEN":"secret"},"dask_config":{"array.chunk-size":"1MiB"},"tags":{"team":"ml"},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":null,"private":false,"scheduler_vm_types":[],"subnets":[],"zone":null}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -943,7 +946,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: InstanceTemplate-workers
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

@@ -454,6 +454,7 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
   derived from:
     baseInstanceName: Identity, Survey
     description: Identity, Survey
+    distributionPolicyTargetShape: Survey
     distributionPolicyZones: Identity, Survey
     instanceFlexibilityPolicy: Identity, Survey
     name: Identity, Instance-scheduler, Launch, Survey
@@ -462,12 +463,13 @@ gcp:compute/regionInstanceGroupManager:RegionInstanceGroupManager etl-workers:
     versions: Identity, InstanceTemplate-workers, Survey
   ignoreChanges:
   - targetSize
+  - distributionPolicyTargetShape
   - versions
   - instanceFlexibilityPolicy
   inputs:
     baseInstanceName: daskstack-etl-0123456789ab-worker
     description: '{"daskstack": ["0123456789abcdef", "etl", "ann", 4000000000, "us-central1"]}'
-    distributionPolicyTargetShape: ANY
+    distributionPolicyTargetShape: ANY_SINGLE_ZONE
     distributionPolicyZones:
     - us-central1-a
     instanceFlexibilityPolicy:
@@ -569,7 +571,7 @@ pulumi-python:dynamic/daskstack:Launch etl:
   derived from:
     architecture: Survey
     identity: Identity
-    policy: Identity
+    policy: Identity, Survey
     template: Identity, Survey
     user_data: Identity, Survey
   inputs:
@@ -683,11 +685,11 @@ pulumi-python:dynamic/daskstack:Scheduler etl:
     template:
       SECRET: '{"role":"scheduler","keys":{"ca":"CA","cert":"scheduler","key":"KEY of scheduler"},"image":"us-central1-docker.pkg.dev/project/images/dask@sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa","environ":{},"dask_config":{},"tags":{},"local_directory":null,"sizing":{"processes":1,"threads":null,"cpu":null,"memory":null,"gpus":0,"share":1},"hardware":{"identity":{"deadline":"three","scheduler":"one","worker":"two"},"private":true,"scheduler_vm_types":["small"],"subnets":["subnet"],"zone":null}}'
 pulumi-python:dynamic/daskstack:Settings etl:
-  after: Identity, WorkerPool
+  after: Identity, Survey, WorkerPool
   derived from:
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: WorkerPool
   inputs:
     __provider: daskstack.components.providers.SettingsProvider
@@ -705,7 +707,7 @@ pulumi-python:dynamic/daskstack:Survey etl:
   inputs:
     __provider: daskstack.components.cloud_providers.SurveyProvider
     identity: '{"cluster_id": "0123456789abcdef", "name": "etl", "scope": "here", "owner": "ann", "created": 4000000000, "target": "gcp", "region": "us-central1", "network": "theirs", "project": "project"}'
-    settings: '{"gcp_project":"project","network":"theirs","private":true,"scheduler_vm_types":"small","spot_policy":"spot","subnets":"subnet","target":"gcp","worker_gpu_type":"t4","worker_vm_types":["first","second"]}'
+    settings: '{"gcp_project":"project","network":"theirs","private":true,"scheduler_vm_types":"small","spot_policy":"spot","subnets":"subnet","target":"gcp","worker_disk_size":"200GiB","worker_gpu_type":"t4","worker_vm_types":["first","second"]}'
 pulumi-python:dynamic/daskstack:Sweeper etl-machines:
   after: Firewall-clients, Firewall-others, Firewall-scheduler, Firewall-workers, Identity, Job-scheduler, Job-workers, Survey
   derived from:
@@ -732,7 +734,7 @@ pulumi-python:dynamic/daskstack:WorkerPool etl:
     generation: InstanceTemplate-workers
     identity: Identity
     keys: Identity
-    policy: Identity
+    policy: Identity, Survey
     runtime: Scheduler
   inputs:
     __provider: daskstack.components.cloud_providers.WorkerPoolProvider

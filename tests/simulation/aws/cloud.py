@@ -21,7 +21,7 @@ from werkzeug import Response
 from werkzeug.test import run_wsgi_app
 
 from tests.harness import ROOT
-from tests.simulation.aws import iam, network
+from tests.simulation.aws import iam, network, pricing
 from tests.simulation.aws.console import ACCOUNT, REGION, Console
 from tests.simulation.aws.groups import Groups, shortage
 from tests.simulation.aws.instance import Instance
@@ -120,6 +120,10 @@ class Aws(Console, Cloud):
             return machine.metadata(request)
         key = re.search(r"Credential=([^/]+)", request.headers.get("Authorization", ""))
         caller = machine or (key[1] if key else "")
+        if request.headers.get("X-Amz-Target") == "AWSPriceListService.GetProducts":
+            if not self._judge_deployer("pricing:GetProducts", "*", {}):
+                return reply({"__type": "AccessDeniedException", "Message": "No prices"}, 400)
+            return reply(pricing.get_products(request.get_json(True), self.page_size))
         account = machine.account if machine else ACCOUNTS.get(caller, ACCOUNT)
         request.environ["HTTP_X_MOTO_ACCOUNT_ID"] = account
 
@@ -286,6 +290,9 @@ class Aws(Console, Cloud):
     def DescribeVpcBlockPublicAccessOptions(self, call):
         options = {"InternetGatewayBlockMode": self.public_access_block}
         return {"VpcBlockPublicAccessOptions": options}
+
+    def DescribeSpotPriceHistory(self, call):
+        return {"SpotPriceHistory": pricing.spot_prices(call.params)}
 
     def DescribeCapacityReservations(self, call):
         return {"CapacityReservations": self.reservations}

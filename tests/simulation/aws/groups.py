@@ -61,8 +61,8 @@ class Groups:
         template = ec2.get_launch_template(named["LaunchTemplateId"])
         return template.get_version(named["Version"]).data
 
-    def _launch(self, group):
-        """Returns why it could not, if it could not. It tries each type in each zone."""
+    def _launch(self, group, zones=None):
+        """Returns why it could not, if it could not. It tries each type in the emptiest zone."""
         ec2, policy = group.autoscaling_backend.ec2_backend, group.mixed_instances_policy
         if policy:
             launch = self.launch_data(ec2, policy["LaunchTemplate"]["LaunchTemplateSpecification"])
@@ -71,11 +71,14 @@ class Groups:
         else:
             launch = group.ec2_launch_template.get_version(group.launch_template_version).data
             kinds, spot = [launch["InstanceType"]], False
+        used = [state.instance.subnet_id for state in group.instance_states]
+        subnets = sorted(group.vpc_zone_identifier.split(","), key=used.count)
         places = [
             (kind, subnet)
             for kind in kinds
-            for subnet in map(ec2.get_subnet, group.vpc_zone_identifier.split(","))
+            for subnet in map(ec2.get_subnet, subnets)
             if subnet.availability_zone in self.cloud.zones_offering(kind, ec2)
+            if not zones or subnet.availability_zone in zones
         ]
         target = launch.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget")
         reserved = [
@@ -85,7 +88,7 @@ class Groups:
         ]
         for kind, subnet in places:
             zone = subnet.availability_zone
-            if (kind, zone) in reserved if target else self.cloud.has_capacity(zone, kind):
+            if (kind, zone) in reserved if target else self.cloud.has_capacity(zone, kind, spot):
                 break
         else:
             return f"{shortage(kind, zone)} Launching EC2 instance failed."
@@ -111,7 +114,7 @@ class Groups:
             subnet_id=subnet.id,
             security_group_ids=launch["NetworkInterfaces"][0]["Groups"],
             block_device_mappings=launch["BlockDeviceMappings"],
-            instance_market_options=spot,
+            instance_market_options="spot" if spot else None,
             tags=tags,
         ).instances
         protected = group.new_instances_protected_from_scale_in
@@ -123,6 +126,19 @@ class Groups:
 
     def DescribeScalingActivities(self, call):
         return {"Activities": self.failures.get(call.params["AutoScalingGroupName"], [])[:100]}
+
+    def LaunchInstances(self, call):
+        group, count = self._named(call), call.params["RequestedCapacity"]
+        (zone,), launched, errors = call.params["AvailabilityZones"], [], []
+        if count > 100 or group.desired_capacity + count > group.max_size:
+            raise refusal("ValidationError", f"The requested capacity {count} is out of range")
+        while len(launched) < count and not errors:
+            if why := self._launch(group, [zone]):
+                errors.append({"ErrorCode": "InsufficientInstanceCapacity", "ErrorMessage": why})
+            else:
+                launched.append(group.instance_states[-1].instance_id)
+                group.desired_capacity += 1
+        return {"Instances": [{"InstanceIds": launched}] * bool(launched), "Errors": errors}
 
     def SetDesiredCapacity(self, call):
         group, size = self._named(call), call.params["DesiredCapacity"]

@@ -8,6 +8,7 @@ _TESTS = {
     "StringEquals": lambda given, wanted: given == wanted,
     "StringNotEquals": lambda given, wanted: given != wanted,
     "StringLike": lambda given, wanted: given is not None and fnmatchcase(given, wanted),
+    "Bool": lambda given, wanted: given == wanted,
     "BoolIfExists": lambda given, wanted: given in (None, wanted),
     "Null": lambda given, wanted: (given is None) == (wanted == "true"),
 }

@@ -7,6 +7,7 @@ import time
 
 from moto.core.exceptions import JsonRESTError, ServiceException
 
+from tests.simulation import published
 from tests.simulation.gateway import reply
 from tests.simulation.machine import FailureError, Machine
 
@@ -44,6 +45,16 @@ class Instance(Machine):
             "CoreCount": described["VCpuInfo"]["DefaultVCpus"],
             "ThreadsPerCore": 1,
         }
+
+    @property
+    def spot(self):
+        return self.record.lifecycle == "spot"
+
+    def hourly(self):
+        bare = published.AWS[self.record.instance_type]
+        disk = self.launch["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"] * published.AWS_DISK
+        extras = disk / published.HOURS_A_MONTH + published.ADDRESS * bool(self.public_address)
+        return bare * (published.AWS_SPOT_SHARE if self.spot else 1) + extras
 
     def node_environment(self):
         address = f"http://{self.cloud.inner_address}"

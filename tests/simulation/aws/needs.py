@@ -104,6 +104,9 @@ class Needs:
         name = params.get("AutoScalingGroupName") or tagged or groups.holding(self.call).name
         mixed = params.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         template = params.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
+        if self.call.operation == "LaunchInstances":
+            for action in ("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"):
+                yield action, "*", {"aws:ViaAWSService": "true"}
         context = {}
         if template:  # AWS tries a launch with the caller's own rights.
             specified = json.dumps(template["Version"].isdigit())

@@ -10,7 +10,14 @@ WITHOUT_TIMERS = ("europe-north1",)
 MACHINE_TYPES = {
     "e2-standard-2": (2, "abc"),
     "e2-standard-4": (4, "abc"),
+    "e2-highcpu-4": (4, "abc"),
+    "e2-highmem-4": (4, "abc"),
+    "e2-medium": (2, "abc"),
+    "n1-standard-4": (4, "abc"),
     "n1-standard-8": (8, "abc"),
+    "n2-highmem-8": (8, "abc"),
+    "n2d-standard-4": (4, "abc"),
+    "c2-standard-4": (4, "abc"),
     "n2-standard-4": (4, "abc"),
     "n4-standard-4": (4, "abc"),
     "t2a-standard-4": (4, "ab"),
@@ -37,6 +44,14 @@ def describe(name):
     return (int(custom[1]), "abc") if custom else MACHINE_TYPES.get(name)
 
 
+def memory_mib(name):
+    if "custom" in name:
+        return int(name.rpartition("-")[2])
+    odd = {"a2-highgpu-1g": 85, "a3-highgpu-8g": 1872, "e2-medium": 4}
+    per_cpu = {"standard": 3.75 if name.startswith("n1") else 4, "highcpu": 1, "highmem": 8}
+    return int(1024 * (odd.get(name) or per_cpu[name.split("-")[1]] * describe(name)[0]))
+
+
 def offers(kind):
     for region in REGIONS:
         if kind == "acceleratorTypes":
@@ -47,8 +62,12 @@ def offers(kind):
             described = {
                 "name": name,
                 "guestCpus": cpus,
+                "memoryMb": memory_mib(name),
+                "isSharedCpu": name == "e2-medium",
                 "architecture": "ARM64" if is_arm(name) else "X86_64",
             }
+            if name == "a3-highgpu-8g":
+                described["bundledLocalSsds"] = {"partitionCount": 16}
             if gpu:
                 described["accelerators"] = [
                     {"guestAcceleratorType": gpu[0], "guestAcceleratorCount": gpu[1]}

@@ -278,7 +278,7 @@ class Gcp(Console, Cloud):
 
 def _permissions(method, body):
     """A method's own permission, and those that Google checks inside it."""
-    if method.endswith("testIamPermissions"):
+    if method.endswith(("testIamPermissions", "skus.list")):
         return
     yield _permission(method)
     text = json.dumps(body)

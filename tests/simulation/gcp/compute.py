@@ -172,7 +172,12 @@ class Compute:
         described = catalogue.describe(name)
         if not described or zone[-1] not in described[1]:
             raise GoogleError(404, "notFound", f"The resource '{call.path}' was not found")
-        return {"name": name, "selfLink": ROOT + call.path, "zone": zone, "guestCpus": described[0]}
+        size = {"guestCpus": described[0], "memoryMb": catalogue.memory_mib(name)}
+        return {"name": name, "selfLink": ROOT + call.path, "zone": zone} | size
+
+    def machineTypes_list(self, call):
+        offers = [o for o in catalogue.offers("machineTypes") if f"/{o['zone']}/" in call.path]
+        return self.cloud.page(call, "items", offers, size=10)
 
     def regions_list(self, call):
         return {"items": [{"name": region} for region in catalogue.REGIONS]}
@@ -221,7 +226,8 @@ class Compute:
     def _has_room(self, zone, item):
         if names := item.get("reservationAffinity", {}).get("values"):
             return f"{zone}/reservations/{names[0]}" in self.store
-        return self.cloud.has_capacity(last(zone), last(item["machineType"]))
+        spot = item["scheduling"].get("provisioningModel") == "SPOT"
+        return self.cloud.has_capacity(last(zone), last(item["machineType"]), spot)
 
     def getSerialPortOutput(self, call):
         machine = self.cloud.machines.get(self.find(call.path.removesuffix("/serialPort"))["id"])
@@ -314,11 +320,14 @@ class Compute:
                 described["instance"] = ROOT + member
             if item := self.store.get(member):
                 described |= {"id": item["id"], "instanceStatus": item["status"]}
+                if group.get("instanceFlexibilityPolicy", {}).get("instanceSelections"):
+                    chosen = {"machineType": last(item["machineType"])}
+                    described["propertiesFromFlexibilityPolicy"] = chosen
             if "error" in known:
                 described["lastAttempt"] = {"errors": {"errors": [known["error"]]}}
             return described | {"version": {"instanceTemplate": known["template"]["selfLink"]}}
 
-        self.find(path := call.path.rpartition("/")[0])
+        group = self.find(path := call.path.rpartition("/")[0])
         if "lag" not in self.cloud.faults:  # With it, a new member is listed before it has a zone.
             self.keep_at_size()
         members = [describe(*member) for member in self.members[path].items()]
@@ -331,7 +340,10 @@ class Compute:
             for member, known in list(members.items()):
                 if known["made"] and (member in self.store or not repairs):
                     continue
-                places = list(self._places(group, known["template"]["properties"]))
+                used = [each.partition("/instances/")[0] for each in members if "/" in each]
+                places = list(self._places(group, known["template"]["properties"], used))
+                if group["distributionPolicy"].get("targetShape") == "ANY_SINGLE_ZONE":
+                    places = [each for each in places if each[0] in used] or places
                 # A member stays in the zone that it was first given.
                 places = [each for each in places if member.startswith(each[0])] or places
                 zone, item = next((p for p in places if self._has_room(*p)), places[0])
@@ -346,12 +358,13 @@ class Compute:
                     self.launch(zone, copy.deepcopy(item) | {"name": last(member)})
                     known["made"] = True
 
-    def _places(self, group, properties):
-        """Each zone and machine that the group may try, best first."""
+    def _places(self, group, properties, used=()):
+        """Each zone and machine that the group may try: the best type, in the least used zone."""
+        taken = [last(zone) for zone in used]
         selections = group.get("instanceFlexibilityPolicy", {}).get("instanceSelections", {})
         ranked = sorted(selections.values(), key=lambda selection: selection["rank"])
         for kind in [each["machineTypes"][0] for each in ranked] or [properties["machineType"]]:
-            for zone in self._zones(group):
+            for zone in sorted(self._zones(group), key=taken.count):
                 if zone[-1] in catalogue.describe(last(kind))[1]:
                     yield f"projects/{PROJECT}/zones/{zone}", properties | {"machineType": kind}
 

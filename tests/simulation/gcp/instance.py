@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime
 
+from tests.simulation import published
 from tests.simulation.gateway import reply
 from tests.simulation.gcp import catalogue
 from tests.simulation.machine import FailureError, Machine
@@ -18,6 +19,7 @@ class Instance(Machine):
         super().__init__(cloud, item["id"], metadata["user-data"], catalogue.gpus_of(item), outside)
         assert account["scopes"] == ["https://www.googleapis.com/auth/cloud-platform"]
         self.path, self.item, self.email = path, item, account["email"]
+        self._disk = cloud.store[path.replace("/instances/", "/disks/")]
         self.host_name, self.network = item["name"], interface["network"]
         self.ships_logs = metadata.get("google-logging-enabled") == "true"
         self.open_ports, self._helpers, self._driver = [range(22, 23)], {}, []
@@ -28,6 +30,16 @@ class Instance(Machine):
         if catalogue.last(item["machineType"]).startswith("a3"):
             self.files = {f"/dev/disk/by-id/google-local-nvme-ssd-{n}": None for n in range(16)}
             self.files["/dev/md0"] = None
+
+    @property
+    def spot(self):
+        return self.item["scheduling"].get("provisioningModel") == "SPOT"
+
+    def hourly(self):
+        bare = published.GCP[catalogue.last(self.item["machineType"])][self.spot]
+        disk = int(self._disk["sizeGb"]) * published.GCP_DISKS[catalogue.last(self._disk["type"])]
+        address = published.GCP_SPOT_ADDRESS if self.spot else published.ADDRESS
+        return bare + disk / published.HOURS_A_MONTH + address * bool(self.public_address)
 
     def node_environment(self):
         metadata = {"GCE_METADATA_HOST": (address := self.cloud.inner_address)}

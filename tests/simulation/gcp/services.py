@@ -2,7 +2,7 @@
 
 import re
 
-from tests.simulation.gcp import catalogue
+from tests.simulation.gcp import billing, catalogue
 from tests.simulation.gcp.catalogue import last
 from tests.simulation.gcp.discovery import GoogleError, invalid
 
@@ -66,6 +66,10 @@ class Services:
 
     def getEffectiveOrgPolicy(self, call):
         return self.cloud.org_policies.get(last(call.body["constraint"]), {})
+
+    def skus_list(self, call):
+        assert call.path == "services/6F81-5844-456A/skus"
+        return self.cloud.page(call, "skus", [*billing.skus()], size=50)
 
     def projects_get(self, call):
         return {"projectId": last(call.path), "projectNumber": "1", "lifecycleState": "ACTIVE"}

@@ -11,22 +11,26 @@ from daskstack.targets.aws import credentials
 from daskstack.targets.aws.errors import explained
 
 DEFAULT_REGION = "us-east-1"
-
-# The standard mode backs off on throttling, for about a minute over these attempts.
-_CONFIG = Config(
-    retries={"mode": "standard", "max_attempts": 7}, connect_timeout=5, read_timeout=30
-)
+ATTEMPTS = 7  # The standard mode backs off on throttling, for about a minute over these.
 
 
 class Api:
     """Calls AWS in one region."""
 
-    def __init__(self, region: str) -> None:
+    def __init__(self, region: str, attempts: int = ATTEMPTS) -> None:
         with explained("read your AWS config"):
             self._session = boto3.Session(botocore_session=credentials.session())
             default = os.environ.get("AWS_REGION") or self._session.region_name
         self.region: str = region or default or DEFAULT_REGION
         self._clients: dict[str, Any] = {}
+        retries = {"mode": "standard", "max_attempts": attempts}
+        self._config = Config(retries=retries, connect_timeout=5, read_timeout=30)
+
+    def has(self, action: str) -> bool:
+        """Return whether the installed boto3 is new enough to know an action."""
+        service, operation = action.split(".")
+        with explained(action):
+            return hasattr(self._client(service), operation)
 
     def call(self, action: str, **arguments: Any) -> Any:
         """Call an action such as `ec2.describe_vpcs`."""
@@ -50,7 +54,7 @@ class Api:
             # A client made with no credentials never gets any, though a later search may succeed.
             if not self._session.get_credentials():
                 raise NoCredentialsError
-            self._clients[service] = self._session.client(service, self.region, config=_CONFIG)
+            self._clients[service] = self._session.client(service, self.region, config=self._config)
         return self._clients[service]
 
 

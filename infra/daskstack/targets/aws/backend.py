@@ -1,8 +1,9 @@
 """Operates the `aws` target from a client."""
 
 import base64
+import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -19,19 +20,19 @@ from daskstack.targets.aws import names, quotas
 from daskstack.targets.aws.api import Api, filters
 from daskstack.targets.aws.inventory import AwsInventory
 from daskstack.targets.aws.preflight import Preflight
+from daskstack.targets.aws.prices import AwsPrices
 from daskstack.targets.aws.settings import AwsSpec
 from daskstack.targets.aws.subnets import Subnets
 from daskstack.targets.cloud.backend import CUTOFF_DELAY_SECONDS
+from daskstack.targets.cloud.machine_types import MachineType, Needs, smallest_with
 from daskstack.targets.cloud.preflight import Check
 from daskstack.targets.cloud.quota import Ledger
 from daskstack.targets.cloud.settings import VmSpec
 from daskstack.targets.cloud.vms import (
-    MachineType,
     Network,
     Reservation,
     VmBackend,
     require_architecture,
-    smallest_with,
 )
 from daskstack.targets.errors import NotFoundError
 from daskstack.targets.protocol import LogReader, Resource, Setback
@@ -42,6 +43,10 @@ CLOCK_SLACK_SECONDS = 10
 _IMAGES = "/aws/service/ecs/optimized-ami/amazon-linux-2023/{}recommended/image_id"
 _WORKERS_BY_GPUS = {0: "m6i.xlarge", 1: "g6.xlarge", 4: "g6.12xlarge", 8: "g6.48xlarge"}
 _SCHEDULERS = {"amd64": "m6i.large", "arm64": "m6g.large"}
+_SPECIAL = (
+    *("BareMetal", "BurstablePerformanceSupported", "FpgaInfo", "NeuronInfo"),
+    *("InferenceAcceleratorInfo", "MediaAcceleratorInfo"),
+)
 
 
 class AwsBackend(VmBackend):
@@ -61,6 +66,10 @@ class AwsBackend(VmBackend):
     @cached_property
     def inventory(self) -> AwsInventory:
         return AwsInventory(self.api, self.place, self.scope())
+
+    @cached_property
+    def prices(self) -> AwsPrices:
+        return AwsPrices(self.place, self.api)
 
     def scope(self) -> str:
         return f"AWS account {self.account().partition(':')[2]}"
@@ -119,7 +128,33 @@ class AwsBackend(VmBackend):
                 )
             described = self.api.call("ec2.describe_instance_types", InstanceTypes=[name])
             self._known_types[name] = _read_machine_type(described["InstanceTypes"][0], zones)
-        return self._known_types[name]
+        vm = self._known_types[name]
+        if role == "worker" and not _has_gpu(vm, spec.worker_gpu_type):
+            raise ConfigError(
+                f"worker_gpu_type is {spec.worker_gpu_type}, but {name} has "
+                f"{vm.gpu_type or 'no GPU'}. Leave one of worker_gpu_type and worker_vm_types out."
+            )
+        return vm
+
+    def _candidates(self, spec: VmSpec, needs: Needs) -> list[MachineType]:
+        ordinary = [_read_machine_type(each, []) for each in self._catalogue if _is_ordinary(each)]
+        if not (types := [vm for vm in ordinary if _has_gpu(vm, needs.gpu_type)]):
+            known = ", ".join(sorted({vm.gpu_type for vm in ordinary} - {""}))
+            raise ConfigError(
+                f"worker_gpu_type: AWS has no {needs.gpu_type} in {self.place.region}. "
+                f"Use one of: {known}."
+            )
+        offered = self.api.each(
+            "ec2.describe_instance_type_offerings",
+            "InstanceTypeOfferings[].InstanceType",
+            LocationType="availability-zone",
+            Filters=filters(location=spec.zone or [self.place.region + z for z in "abcdef"]),
+        )
+        return [vm for vm in types if vm.name in offered]
+
+    @cached_property
+    def _catalogue(self) -> list[dict[str, Any]]:
+        return self.api.each("ec2.describe_instance_types", "InstanceTypes")
 
     def _machine_image(self, architecture: str, gpu: bool) -> str:
         if gpu and architecture == "arm64":
@@ -186,10 +221,13 @@ class AwsBackend(VmBackend):
             return {quotas.code(name, spot): self._known_types[name].cpus}
 
         scheduler = needs(survey.scheduler.types[0], False)
-        workers = [needs(name, spec.spot) for name in survey.worker.types]
-        codes = {code for each in (scheduler, *workers) for code in each}
+        pools: dict[str, list[Mapping[str, float]]] = {
+            pool: [needs(name, spot) for name in survey.by_pool[pool].types for spot in its.markets]
+            for pool, its in spec.by_pool.items()
+        }
+        codes = {*scheduler, *(code for its in pools.values() for each in its for code in each)}
         found = quotas.look_up(self.api, codes, live.cluster_id if live else None)
-        return Ledger(found, scheduler, list(workers))
+        return Ledger(found, scheduler, pools)
 
     # A cluster that exists.
 
@@ -253,4 +291,22 @@ def _read_machine_type(described: dict[str, Any], zones: list[str]) -> MachineTy
             if gpu["Manufacturer"] == "NVIDIA"
         ),
         zones=frozenset(zones),
+        gpu_type=gpus[0]["Name"].lower().replace(" ", "-") if gpus else "",
+        memory=described["MemoryInfo"]["SizeInMiB"] * 2**20,
+    )
+
+
+def _has_gpu(vm: MachineType, wanted: str | None) -> bool:
+    """Google's names are taken too, so that `nvidia-tesla-t4` means the same on both clouds."""
+    return not wanted or vm.gpu_type == wanted.removeprefix("nvidia-").removeprefix("tesla-")
+
+
+def _is_ordinary(described: dict[str, Any]) -> bool:
+    """Return whether a type suits any Dask worker: all of its CPUs and GPUs are usable all day."""
+    gpus = described.get("GpuInfo", {}).get("Gpus", [])
+    return (
+        not any(map(described.get, _SPECIAL))
+        and not re.search(r"-flex\.|^hpc", described["InstanceType"])
+        and described.get("Hypervisor") == "nitro"
+        and all(gpu["Manufacturer"] == "NVIDIA" and gpu["Count"] for gpu in gpus)
     )

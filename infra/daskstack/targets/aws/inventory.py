@@ -139,14 +139,12 @@ class AwsInventory(Inventory):
 
     def _secrets(self, cluster_id: str | None) -> Tagged:
         """Find secrets. The listing may be five minutes old, so each is also looked up by name."""
+        search = [{"Key": "tag-key", "Values": [labels.CLUSTER_ID]}]
+        known = self.api.each("secretsmanager.list_secrets", "SecretList[].Name", Filters=search)
         if cluster_id:
-            known = [names.secret(cluster_id, role) for role in ROLES]
-        else:
-            search = [{"Key": "tag-key", "Values": [labels.CLUSTER_ID]}]
-            known = self.api.each(
-                "secretsmanager.list_secrets", "SecretList[].Name", Filters=search
-            )
-        for name in known:
+            known = [name for name in known if cluster_id in name]
+            known += [names.secret(cluster_id, role) for role in ROLES]
+        for name in dict.fromkeys(known):
             with suppress(NotFoundError):
                 secret = self.api.call("secretsmanager.describe_secret", SecretId=name)
                 if not secret.get("DeletedDate"):

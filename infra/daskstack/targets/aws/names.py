@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from daskstack.model import labels
-from daskstack.model.cluster import Identity
-from daskstack.model.machines import SCHEDULER, Machine, Role, State
+from daskstack.model.cluster import DEFAULT_POOL, Identity
+from daskstack.model.machines import SCHEDULER, Group, Machine, Role, State
 
 REPOSITORY = "daskstack"
 IAM_PATH = "/daskstack/"
 LOG_PREFIX = "/daskstack/"
 ROLE = labels.PREFIX + "role"
+GROUP = labels.PREFIX + "group"  # How a worker's name begins, outside the first group.
+ZONE = labels.PREFIX + "zone"  # Where a group's machines go while there is capacity.
 LIVE_STATES = ["pending", "running"]
 
 _FIELDS = ("cluster-id", "name", "owner", "created", "region")
@@ -44,9 +48,9 @@ def tagged(cluster_id: str | None) -> dict[str, Any]:
     return {"Name": "tag-key", "Values": [labels.CLUSTER_ID]}
 
 
-def secret(cluster_id: str, role: Role) -> str:
+def secret(cluster_id: str, role: Role, pool: str = DEFAULT_POOL) -> str:
     """Name a secret. The role comes first, so one policy can deny workers all schedulers' keys."""
-    return f"daskstack/{role}/{cluster_id}"
+    return f"daskstack/{role}/{cluster_id}{Group(pool).suffix}"
 
 
 def log_group(identity: Identity) -> str:
@@ -61,8 +65,15 @@ def registry_of(image: str) -> tuple[str, str] | None:
 
 def machine(instance: Mapping[str, Any]) -> Machine:
     marks, id = read_tags(instance.get("Tags")), instance["InstanceId"]
-    marks[labels.MACHINE] = SCHEDULER if marks.get(ROLE) == SCHEDULER else f"worker-{id}"
+    stem = marks.get(GROUP, Group().stem)
+    marks[labels.MACHINE] = SCHEDULER if marks.get(ROLE) == SCHEDULER else f"{stem}-{id}"
+    found = replace(
+        labels.machine_from(marks, id, State.RUNNING),
+        type=instance["InstanceType"],
+        spot=instance.get("InstanceLifecycle") == "spot",
+        started=instance["LaunchTime"].timestamp(),
+    )
     if (state := instance["State"]["Name"]) in LIVE_STATES:
-        return labels.machine_from(marks, id, State.RUNNING)
+        return found
     cause = instance.get("StateReason", {}).get("Message") or state
-    return labels.machine_from(marks, id, State.EXITED, cause)
+    return replace(found, state=State.EXITED, cause=cause)

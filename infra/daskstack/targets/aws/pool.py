@@ -3,20 +3,24 @@
 import os
 import re
 import time
+import uuid
 from contextlib import suppress
 
+from daskstack.errors import DaskStackError
 from daskstack.model import labels
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER, Machine, State
+from daskstack.model.machines import SCHEDULER, Group, Machine, State
 from daskstack.model.messages import Listing
+from daskstack.system.diagnostics import logger
 from daskstack.targets.aws import names
-from daskstack.targets.aws.api import Api
+from daskstack.targets.aws.api import Api, filters
 from daskstack.targets.cloud.metadata import read_metadata
 from daskstack.targets.errors import InUseError, NotFoundError
 
 METADATA = "http://169.254.169.254"
 METADATA_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT"  # The SDKs' own name for it.
 SHORTAGE_SECONDS = 30  # A group records a failure in each zone that it tries on its way to success.
+LAUNCHES_AT_ONCE = 100
 
 _QUOTA = re.compile(r"your current (vCPU|instance) limit|Max spot instance count exceeded")
 _NO_CAPACITY = re.compile(
@@ -38,6 +42,11 @@ class AwsInstance:
         text: str = self.api.call("secretsmanager.get_secret_value", SecretId=name)["SecretString"]
         return text.encode()
 
+    def started(self, identity: Identity) -> float | None:
+        live = filters(instance_state_name=names.LIVE_STATES, **{f"tag:{names.ROLE}": SCHEDULER})
+        found = self.api.instances([names.tagged(identity.cluster_id), *live])
+        return names.machine(found[0]).started if found else None
+
     def has_notice(self) -> bool:
         with suppress(OSError):  # It is 404 until there is one.
             token = _metadata("PUT", "api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
@@ -47,20 +56,22 @@ class AwsInstance:
 
     def retire(self, identity: Identity, machine: str) -> None:
         if machine != SCHEDULER:  # The scheduler is in no group, and powering off terminates it.
-            _terminate(self.api, machine.removeprefix("worker-"), shrink=True)
+            _terminate(self.api, machine[machine.rindex("-i-") + 1 :], shrink=True)
 
 
 class AwsPool:
-    """Lists and resizes the workers' Auto Scaling group."""
+    """Lists and resizes one Auto Scaling group."""
 
-    def __init__(self, identity: Identity) -> None:
-        self.api, self._identity = Api(identity.region), identity
+    def __init__(self, identity: Identity, group: Group) -> None:
+        self.api, self._identity, self._stem = Api(identity.region), identity, group.stem
+        self._name = labels.cloud_name(identity) + group.suffix
+        self._zone: str | None = None
         self._last_full = time.time()
         self._desired = 0
         self._members: set[str] = set()
 
     def listing(self) -> Listing:
-        name = labels.cloud_name(identity := self._identity)
+        name, stem = self._name, self._stem
         groups = self.api.each(
             "autoscaling.describe_auto_scaling_groups",
             "AutoScalingGroups",
@@ -77,13 +88,15 @@ class AwsPool:
         if len(self._members) >= self._desired:
             self._last_full = time.time()
         # EC2 may not know yet of an instance that the group has.
-        workers = {id: Machine(id, f"worker-{id}", "worker", State.RUNNING) for id in self._members}
-        machines = map(names.machine, self.api.instances([names.tagged(identity.cluster_id)]))
-        workers |= {machine.id: machine for machine in machines if machine.role == "worker"}
+        workers = {id: Machine(id, f"{stem}-{id}", "worker", State.RUNNING) for id in self._members}
+        machines = map(names.machine, self.api.instances([names.tagged(self._identity.cluster_id)]))
+        workers |= {m.id: m for m in machines if m.name == f"{stem}-{m.id}"}
         short = sum(m.state == State.RUNNING for m in workers.values()) < self._desired
+        marks = names.read_tags(groups[0]["Tags"])
+        self._zone = marks.get(names.ZONE)
         return Listing(
-            generation=names.read_tags(groups[0]["Tags"]).get(labels.GENERATION, ""),
-            machines=[*workers.values(), *(self._failed_launch(name) if short else [])],
+            generation=marks.get(labels.GENERATION, ""),
+            machines=[*workers.values(), *(self._failed_launch() if short else [])],
         )
 
     def resize(self, size: int, release: list[Machine]) -> None:
@@ -94,27 +107,47 @@ class AwsPool:
             with suppress(InUseError):  # It is still being launched, and the next round will do.
                 _terminate(self.api, id, shrink=self._desired > 0)
                 self._desired = max(self._desired - 1, 0)
+        if self._zone and size > self._desired:
+            self._launch_in(self._zone, size)
         if size != self._desired:
-            self.api.call(
-                "autoscaling.set_desired_capacity",
-                AutoScalingGroupName=labels.cloud_name(self._identity),
-                DesiredCapacity=size,
-            )
+            action = "autoscaling.set_desired_capacity"
+            self.api.call(action, AutoScalingGroupName=self._name, DesiredCapacity=size)
 
-    def _failed_launch(self, group: str) -> list[Machine]:
+    def _launch_in(self, zone: str, size: int) -> None:
+        """Grow in one zone, as far as that works. A higher desired size would use every zone."""
+        action = "autoscaling.launch_instances"
+        try:
+            while self.api.has(action) and (count := min(size - self._desired, LAUNCHES_AT_ONCE)):
+                reply = self.api.call(
+                    action,
+                    AutoScalingGroupName=self._name,
+                    RequestedCapacity=count,
+                    AvailabilityZones=[zone],
+                    ClientToken=str(uuid.uuid4()),
+                )
+                launched = sum(len(each["InstanceIds"]) for each in reply.get("Instances", []))
+                self._desired += launched
+                if launched < count:
+                    return
+        except DaskStackError as error:
+            logger.warning("Workers may start outside %s. %s", zone, error)
+
+    def _failed_launch(self) -> list[Machine]:
         """Return the newest failed launch, if the group has been short of machines for a while."""
         if time.time() - self._last_full < SHORTAGE_SECONDS:
             return []
-        page = self.api.call("autoscaling.describe_scaling_activities", AutoScalingGroupName=group)
+        action = "autoscaling.describe_scaling_activities"
+        page = self.api.call(action, AutoScalingGroupName=self._name)
         for activity in page["Activities"]:
             is_recent = activity["StartTime"].timestamp() > self._last_full
             if activity["StatusCode"] != "Failed" or not is_recent:
                 continue
             cause = activity.get("StatusMessage") or activity["Description"]
             if _NO_CAPACITY.search(cause):  # The group goes on trying, so this is one long wait.
-                name = f"launch-{self._last_full:.0f}"
+                name = f"{self._stem}-launch-{self._last_full:.0f}"
                 return [Machine("", name, "worker", State.QUEUED, cause=cause)]
-            name, over_quota = f"launch-{activity['ActivityId'][:8]}", bool(_QUOTA.search(cause))
+            name = f"{self._stem}-launch-{activity['ActivityId'][:8]}"
+            over_quota = bool(_QUOTA.search(cause))
             return [Machine("", name, "worker", State.EXITED, cause=cause, over_quota=over_quota)]
         return []
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from daskstack.errors import DaskStackError
 from daskstack.model.cluster import Identity
-from daskstack.model.machines import ROLES
-from daskstack.model.survey import Survey
+from daskstack.model.machines import Role
+from daskstack.model.survey import Hardware, Survey
 from daskstack.targets.aws import names, quotas
 from daskstack.targets.aws.api import Api, filters
 from daskstack.targets.aws.settings import AwsSpec
@@ -52,9 +52,12 @@ class Preflight:
             vpc = {"CidrBlock": NETWORK_RANGE, "TagSpecifications": self._tagging("vpc")}
             if refusal := self._dry_run("ec2.create_vpc", vpc):
                 yield f"You may not create a VPC. {_ASK}, or set network. {refusal}"
-        for role in ROLES:
-            hardware = getattr(self.survey, role)
-            disk = {"Encrypted": True, "VolumeType": "gp3", "VolumeSize": self.spec.disk_gib(role)}
+        machines: list[tuple[Role, AwsSpec, Hardware]] = [
+            ("worker", its, self.survey.by_pool[name]) for name, its in self.spec.by_pool.items()
+        ]
+        machines.insert(0, ("scheduler", self.spec, self.survey.scheduler))
+        for role, spec, hardware in machines:
+            disk = {"Encrypted": True, "VolumeType": "gp3", "VolumeSize": spec.disk_gib(role)}
             launch = {
                 "ImageId": hardware.machine_image,
                 "InstanceType": hardware.types[0],
@@ -209,8 +212,9 @@ class Preflight:
             yield f"security_groups: {network} has no {', '.join(unknown)}. Give ids from that VPC."
         if not self.spec.private:
             return
-        subnets, zones = Subnets(self.api, network), self.survey.scheduler.zones
-        used = {self.survey.subnets[zone] for zone in [*zones, *self.survey.worker.zones]}
+        subnets, survey = Subnets(self.api, network), self.survey
+        everyone = survey.scheduler, *survey.by_pool.values()
+        used = {survey.subnets[zone] for its in everyone for zone in its.zones}
         if not (closed := sorted(id for id in used if not subnets.leads_out(id))):
             return
         path = "VpcEndpoints[].ServiceName"

@@ -1,10 +1,11 @@
 """The settings of AWS."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from daskstack.model.machines import Role
 from daskstack.settings import values as v
 from daskstack.settings.traits import Effect, Use
 from daskstack.targets.cloud.settings import VmSpec
@@ -55,3 +56,9 @@ class AwsSpec(VmSpec):
         if len({key.lower() for key in tags}) < len(tags):
             raise ValueError("has names that differ only in case, which IAM refuses. Keep one")
         return tags
+
+    def hardware(self, role: Role) -> dict[str, Any]:
+        hardware = super().hardware(role)
+        if not self.worker_gpu_type:  # Format 1 stores this key at its default only on GCP.
+            hardware.pop("worker_gpu_type", None)
+        return hardware

@@ -21,10 +21,10 @@ from daskstack.model.events import EventKind
 from daskstack.model.machines import (
     KEEPER,
     SCHEDULER,
+    Group,
     KeeperConfig,
     Machine,
     NodeConfig,
-    Role,
     State,
     Template,
 )
@@ -87,8 +87,8 @@ class BatchBackend(KeeperBackend, JobScripts):
 
     def notes(self, spec: BatchSpec) -> list[str]:
         return [
-            script.describe(template, times)
-            for template, times in self._planned(spec).values()
+            script.describe(title, template, times)
+            for title, (template, times) in self._planned(spec).items()
             if times.minutes
         ]
 
@@ -106,9 +106,12 @@ class BatchBackend(KeeperBackend, JobScripts):
             "limits. Leave it as it is, or start another cluster."
         )
 
-    def _planned(self, spec: BatchSpec) -> dict[Role, tuple[Template, script.Times]]:
-        roles: list[Role] = ["scheduler", "worker"] if spec.scheduler_queue else ["worker"]
-        templates = {role: spec.template(role, Keys("", "", "")) for role in roles}
+    def _planned(self, spec: BatchSpec) -> dict[str, tuple[Template, script.Times]]:
+        """Return each kind of job, by the way that its machines' names begin."""
+        keys = Keys("", "", "")
+        templates = {SCHEDULER: spec.template("scheduler", keys)} if spec.scheduler_queue else {}
+        for name, its in spec.by_pool.items():
+            templates[Group(name).stem] = its.template("worker", keys)
         return {r: (t, self._times(t, spec.policy(time.time()))) for r, t in templates.items()}
 
     def _times(self, template: Template, policy: Policy) -> script.Times:

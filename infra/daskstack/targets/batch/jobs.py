@@ -19,7 +19,9 @@ from daskstack.targets.batch.system import Job, System
 POLL_SECONDS = 30
 POLL_SECONDS_WHILE_QUEUED = 10
 
-_NAME = re.compile(r"dask\.([0-9a-f]{16})\.(\d+)\.(scheduler|worker-[0-9a-f]+)\.(.+)")
+_NAME = re.compile(
+    r"dask\.([0-9a-f]{16})\.(\d+)\.(scheduler|(?:[a-z0-9-]+-)?worker-[0-9a-f]+)\.(.+)"
+)
 _ENDING = re.compile("CANCELLED|TERM_|PBS:|oom")
 
 

@@ -86,9 +86,9 @@ def times(walltime: float | None, longest: int | None, deadline: float | None) -
     return min(options, key=lambda option: option.minutes or 0, default=Times(None, None))
 
 
-def describe(template: Template, times: Times) -> str:
+def describe(title: str, template: Template, times: Times) -> str:
     assert times.minutes
-    note = f"A {template.role}'s job asks for {describe_duration(times.minutes * 60)}"
+    note = f"A {title}'s job asks for {describe_duration(times.minutes * 60)}"
     if times.limit is Limit.QUEUE:
         note += f", since queue {queue_of(template) or '(default)'} allows no more"
     if template.role == "worker" and (limits := times.drain_and_exit(0)):

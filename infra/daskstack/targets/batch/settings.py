@@ -54,9 +54,9 @@ class BatchSpec(SizedSpec):
         cpu = sizing.cpu or sizing.processes * (sizing.threads or 1)
         return replace(sizing, cpu=cpu, memory=sizing.memory or cpu * MEMORY_PER_CPU)
 
-    def policy(self, created: float) -> Policy:
+    def pool_policy(self, created: float) -> Policy:
         unlimited = "start_timeout" not in self.model_fields_set
-        return replace(super().policy(created), waits_in_queue=unlimited)
+        return replace(super().pool_policy(created), waits_in_queue=unlimited)
 
     def hardware(self, role: Role) -> dict[str, Any]:
         hardware = super().hardware(role)

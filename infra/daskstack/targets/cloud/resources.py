@@ -1,15 +1,17 @@
 """The part of a cloud cluster's declaration that is the same on every cloud."""
 
+import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 from pulumi import Input, Output, ProviderResource, Resource, ResourceOptions
 
-from daskstack.components.arguments import GRANTS, ClusterArgs
+from daskstack.components.arguments import GRANTS, ClusterArgs, Declared
 from daskstack.components.cloud_resources import (
+    BudgetRecord,
     Launch,
     Scheduler,
     SurveyRecord,
@@ -18,13 +20,23 @@ from daskstack.components.cloud_resources import (
 )
 from daskstack.errors import ConfigError
 from daskstack.model import labels, versions
-from daskstack.model.cluster import LOOPBACK, Endpoint, Identity, Manifest, Policy, Runtime
-from daskstack.model.codec import dumps, loads, timestamp
-from daskstack.model.machines import ROLES, NodeConfig, Role, Template
+from daskstack.model.cluster import (
+    DEFAULT_POOL,
+    LOOPBACK,
+    Endpoint,
+    Identity,
+    Manifest,
+    Policy,
+    Runtime,
+)
+from daskstack.model.codec import dumps, loads, loads_optional, timestamp
+from daskstack.model.costs import Budget
+from daskstack.model.machines import Group, NodeConfig, Role, Template
 from daskstack.model.survey import Hardware, Survey
 from daskstack.settings import schema
 from daskstack.settings.models import Spec
 from daskstack.settings.traits import Use
+from daskstack.settings.values import ON_DEMAND
 from daskstack.targets.cloud.backend import CUTOFF_DELAY_SECONDS
 from daskstack.targets.cloud.inventory import Tier
 from daskstack.targets.cloud.settings import SCHEDULER_PORTS, VmSpec
@@ -41,6 +53,14 @@ class ResolvedCluster:
     identity: Identity
     spec: VmSpec  # Without the buckets and the secret settings.
     survey: Survey
+    group: Group = Group()  # noqa: RUF009  "The workers" of `spec` and `survey` are this group's.
+
+    def of(self, group: Group) -> "ResolvedCluster":
+        spec = self.spec.by_pool[group.pool]
+        if group.fallback:
+            spec = spec.model_copy(update={"spot_policy": ON_DEMAND})
+        survey = replace(self.survey, worker=self.survey.by_pool[group.pool])
+        return ResolvedCluster(self.identity, spec, survey, group)
 
     @property
     def prefix(self) -> str:
@@ -53,26 +73,22 @@ class ResolvedCluster:
     def hardware(self, role: Role) -> Hardware:
         return self.survey.worker if role == "worker" else self.survey.scheduler
 
-    def deadline(self) -> float | None:
-        deadline = self.spec.policy(self.identity.created).deadline
-        if deadline and deadline < time.time():
+    def policy(self) -> Policy:
+        policy = self.survey.priced(self.spec.policy(self.identity.created))
+        if policy.deadline and policy.deadline < time.time():
             raise ConfigError(
-                f"The deadline of {self.identity.name} is in the past: {timestamp(deadline)}. "
+                f"The deadline of {self.identity.name} is in the past: "
+                f"{timestamp(policy.deadline)}. "
                 "Raise cluster_timeout, or destroy the cluster if it has ended."
             )
-        return deadline
-
-    def cutoff(self) -> float | None:
-        """Return when the cloud itself deletes the machines."""
-        deadline = self.deadline()
-        return deadline and deadline + CUTOFF_DELAY_SECONDS
+        return policy
 
 
 class CloudContext:
     """Gives a cloud's declarations their inputs and options, and declares the shared resources.
 
-    Creating it declares the survey, the cloud's provider and the launch record. `boot` renders a
-    role's user data, given a hash that changes whenever the role's config does.
+    Creating it declares the survey, the cloud's provider, the budget and the launch record. `boot`
+    renders a role's user data, given a hash that changes whenever the role's config does.
     """
 
     def __init__(
@@ -82,6 +98,7 @@ class CloudContext:
         provider: Callable[..., ProviderResource],
     ) -> None:
         self.args, self.name, self._boot = args, args.name, boot
+        self.group, self.groups = Group(), args.early.groups()
         self.creates_network = "network" not in args.given
         self.creates_roles = "identity" not in args.given
         settings = args.only(*schema.keys_with(Use.SURVEYED)).apply(dumps)
@@ -98,20 +115,53 @@ class CloudContext:
         self.prefix = self.resolved.apply(lambda cluster: cluster.prefix)
         self.identity = self.resolved.apply(lambda cluster: cluster.identity)
         self.spec = self.resolved.apply(lambda cluster: cluster.spec)
-        self._templates = {r: args.template(r, self._checked(*GRANTS)) for r in ROLES}
+        self.policy = self._capped(self.derive(ResolvedCluster.policy))
+        self.ends = self.policy.apply(lambda policy: policy.ends)
+        self.cutoff = self.ends.apply(lambda end: end and end + CUTOFF_DELAY_SECONDS)
         self.launch = Launch(
             self.name,
             self.record_options(),
             identity=args.identity,
-            template=self._templates["scheduler"],
-            policy=args.policy,
+            template=self._template("scheduler"),
+            policy=self.policy.apply(dumps),
             architecture=self.survey.apply(lambda survey: survey.architecture),
-            user_data=self.user_data("scheduler", generation(self._templates["scheduler"])),
+            user_data=self.user_data("scheduler", generation(self._template("scheduler"))),
         )
 
+    def of(self, group: Group) -> Self:
+        """Return a context in which the role `worker` means this group."""
+        view = copy.copy(self)
+        view.group, view.resolved = group, self.resolved.apply(lambda cluster: cluster.of(group))
+        view.spec = view.resolved.apply(lambda cluster: cluster.spec)
+        return view
+
     def _checked(self, *without: str) -> Output[Spec]:
+        def complete(spec: VmSpec, survey: Survey) -> Spec:
+            if spec.groups() != self.groups:
+                raise ConfigError(
+                    "The names in pools, and spot_with_fallback, decide what is declared, so they "
+                    "cannot be an Output. Give them as text."
+                )
+            return spec.with_gpus({name: its.gpus for name, its in survey.by_pool.items()})
+
         both = Output.all(self.args.settings(without).apply(schema.validate), self.survey)
-        return both.apply(lambda x: x[0].with_gpus(x[1].worker.gpus))
+        return both.apply(lambda x: complete(*x))
+
+    def _capped(self, policy: Output[Policy]) -> Output[Policy]:
+        """Add the time at which the cloud must end the cluster to keep `max_cost`."""
+
+        def with_cutoff(policy: Policy, stored: str) -> Policy:
+            budget = loads_optional(stored, Budget)
+            return replace(policy, cutoff=budget.cutoff if budget else None)
+
+        if "max_cost" not in self.args.given:
+            return policy
+        inputs = {"identity": self.args.identity, "policy": policy.apply(dumps)}
+        record = BudgetRecord(self.name, self.record_options(), **inputs)
+        return Output.all(policy, record.budget).apply(lambda x: with_cutoff(*x))
+
+    def _template(self, role: Role) -> Output[str]:
+        return self.args.template(role, self._checked(*GRANTS), self.group.pool)
 
     def named(self, suffix: str) -> Output[str]:
         """Return the name of one of the cluster's resources in the cloud."""
@@ -153,24 +203,32 @@ class CloudContext:
         """Return a role's secret. It has the first policy, as machines hear of changes later."""
 
         def config(
-            cluster: ResolvedCluster, template: str, policy: str, manifest: str, host: str
+            cluster: ResolvedCluster,
+            template: str,
+            policy: str,
+            manifest: str,
+            spent: str | None,
+            host: str,
         ) -> str:
-            first = loads(policy, Policy)
+            # Here, since a pool can be added long after the scheduler was launched.
+            versions.require_support(held := loads(manifest, Manifest), cluster.spec.node_needs())
             node = NodeConfig(
                 identity=cluster.identity,
                 machine="",
                 template=loads(template, Template),
-                # A worker may start after the first deadline, if that has been moved.
-                policy=first if role == "scheduler" else replace(first, deadline=None),
+                policy=loads(policy, Policy),
                 scheduler=Endpoint(host, *SCHEDULER_PORTS),
-                listen="0.0.0.0" if role == "scheduler" else None,
-                versions=versions.strict(loads(manifest, Manifest).versions),
+                listen=None,
+                versions=versions.strict(held.versions),
                 notice_seconds=NOTICE_SECONDS,
             )
-            return dumps(node)
+            if role == "scheduler":
+                return dumps(replace(node, listen="0.0.0.0", spent=float(spent) if spent else 0))
+            # A worker may start after the first deadline, if that has been moved.
+            return dumps(replace(node, policy=replace(node.policy, deadline=None, cutoff=None)))
 
-        template, launch = self._templates[role], self.launch
-        return self.derive(config, template, launch.policy, launch.manifest, scheduler_host)
+        launched = self.launch.policy, self.launch.manifest, self.launch.spent
+        return self.derive(config, self._template(role), *launched, scheduler_host)
 
     def sweeper(self, tier: Tier, *after: Resource, **inputs: Input[str]) -> Resource:
         name, identity = f"{self.name}-{tier}", self.args.identity
@@ -189,29 +247,37 @@ class CloudContext:
             self.name,
             self.record_options(*after),
             identity=self.args.identity,
-            template=self._templates["scheduler"],
+            template=self._template("scheduler"),
             machine=machine,
             runtime=self.derive(runtime, host, self.launch.manifest, self.launch.policy),
         )
 
-    def record_pool(
+    def record_pools(
         self,
         scheduler: Scheduler,
-        generation: Output[str],
+        generations: Mapping[Group, Output[str]],
         after: Sequence[Resource],
-        **inputs: Input[str],
-    ) -> Output[str]:
-        """Declare the last resource, and return the cluster's Runtime."""
-        return WorkerPool(
+        changes: Mapping[Group, Output[str]] = {},
+    ) -> Declared:
+        """Declare the last resource. `changes` are for a provider that cannot change a group."""
+        inputs = {"generation": generations[Group()]}
+        if others := [pool for pool in self.args.early.by_pool if pool != DEFAULT_POOL]:
+            inputs["pools"] = Output.json_dumps({name: generations[Group(name)] for name in others})
+        if changes:
+            inputs["change"] = changes[Group()]
+        if more := {group.suffix: change for group, change in changes.items() if group.suffix}:
+            inputs["changes"] = Output.json_dumps(more)
+        policy = self.policy.apply(dumps)
+        record = WorkerPool(
             self.name,
             self.record_options(*after),
             identity=self.args.identity,
             runtime=scheduler.runtime,
-            generation=generation,
-            policy=self.args.policy,
+            policy=policy,
             keys=self.args.credentials.apply(lambda all_keys: dumps(all_keys.client)),
             **inputs,
-        ).runtime
+        )
+        return Declared(record.runtime, policy)
 
 
 def generation(secret: Output[str]) -> Output[str]:

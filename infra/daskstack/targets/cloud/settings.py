@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections.abc import Collection, Mapping
 from typing import Annotated, Self
 
+from msgspec.structs import replace
 from pydantic import ValidationInfo, model_validator
 
 from daskstack.errors import ConfigError
-from daskstack.model.cluster import Place
-from daskstack.model.machines import Role
+from daskstack.model.cluster import Place, Policy
+from daskstack.model.machines import Group, Role
 from daskstack.settings import values as v
 from daskstack.settings.models import ImageSpec
 from daskstack.settings.traits import Effect, Use
@@ -18,6 +20,10 @@ SSH_PORT = 22
 MOST_TAGS = 40  # Clouds allow 50 or 64, and some are ours.
 LEAST_DISK_GIB = 30
 SCHEDULER_DISK_GIB = 50
+WORKERS_PER_SPARE = 10  # Under a cap, room for replacements is paid for with the cluster's time.
+
+_BY_NAME = {"worker_vm_types", "capacity_reservation"}
+_BY_NEED = {"worker_cpu", "worker_memory", "worker_gpu", "worker_gpu_type"}
 
 
 class CloudSpec(ImageSpec):
@@ -28,8 +34,8 @@ class CloudSpec(ImageSpec):
     """Defaults to the region of `zone`, then to your configured region, then to a US region."""
     zone: Annotated[v.LowerName | None, Effect.MACHINES, Use.PLACE, Use.SURVEYED] = None
     """Keep every machine in this zone."""
-    spot_policy: Annotated[v.SpotPolicy, Effect.WORKERS, Use.SURVEYED] = "on-demand"
-    """`on-demand` or `spot`, for workers. Neither falls back on the other."""
+    spot_policy: Annotated[v.SpotPolicy, Effect.WORKERS, Use.SURVEYED] = v.ON_DEMAND
+    """`on-demand`, `spot` or [`spot_with_fallback`](clouds.md#spot), for workers."""
     allow_ingress_from: Annotated[v.Ranges, Effect.LIVE, Use.SURVEYED] = ()
     """Who may reach the scheduler: IPv4 ranges, or `me` (the default), your public address."""
     scheduler_port: Annotated[v.Port | None, Effect.SCHEDULER, Use.SURVEYED] = None
@@ -77,7 +83,28 @@ class CloudSpec(ImageSpec):
 
     @property
     def spot(self) -> bool:
-        return self.spot_policy == "spot"
+        return self.spot_policy != v.ON_DEMAND
+
+    @property
+    def fallback(self) -> bool:
+        return self.spot_policy == v.SPOT_WITH_FALLBACK
+
+    @property
+    def markets(self) -> list[bool]:
+        """Return whether each of a pool's groups is spot."""
+        return [self.spot, *[False] * self.fallback]
+
+    def groups(self) -> list[Group]:
+        second = [Group(name, fallback=True) for name, its in self.by_pool.items() if its.fallback]
+        return super().groups() + second
+
+    def pool_policy(self, created: float) -> Policy:
+        spare = math.ceil(self.ceiling / WORKERS_PER_SPARE) if self.max_cost else None
+        return replace(super().pool_policy(created), fallback=self.fallback, spare=spare)
+
+    def node_needs(self) -> dict[str, int]:
+        port = {"scheduler_port": 3} if self.scheduler_port else {}
+        return super().node_needs() | port | ({v.SPOT_WITH_FALLBACK: 4} if self.fallback else {})
 
     @property
     def client_ports(self) -> tuple[int, int]:
@@ -90,7 +117,9 @@ class CloudSpec(ImageSpec):
         return ["allow_ingress_from admits the whole internet. Only the certificate keeps it out."]
 
     def costlier_than(self, old: Self) -> list[str]:
-        return super().costlier_than(old) + ["spot_policy"] * (old.spot and not self.spot)
+        rank = [v.SPOT, v.SPOT_WITH_FALLBACK, v.ON_DEMAND].index
+        dearer = rank(self.spot_policy) > rank(old.spot_policy)
+        return super().costlier_than(old) + ["spot_policy"] * dearer
 
     def _region_of_zone(self) -> str:
         return re.sub(r"-?[a-z]$", "", self.zone or "")
@@ -101,9 +130,15 @@ class VmSpec(CloudSpec):
 
     worker_vm_types: Annotated[v.LowerNames, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = ()
     """Machine types of one architecture, best first. Defaults to 4 CPUs, or to L4 GPUs."""
+    worker_cpu: Annotated[v.Positive | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
+    """The least CPUs per machine, for [picking the types](clouds.md#machine-types)."""
+    worker_memory: Annotated[v.Bytes | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
+    """The least memory per machine, likewise."""
+    worker_gpu_type: Annotated[v.LowerName | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
+    """A GPU such as `t4`, `l4` or `a100`. It picks the machine types if you do not."""
     scheduler_vm_types: Annotated[v.LowerNames, Effect.SCHEDULER, Use.SURVEYED, Use.COSTLY] = ()
     """The scheduler gets the first of these types that has capacity. Defaults to 2 CPUs."""
-    worker_disk_size: Annotated[v.Bytes, Effect.WORKERS] = 100 * 2**30
+    worker_disk_size: Annotated[v.Bytes, Effect.WORKERS, Use.SURVEYED] = 100 * 2**30
     """Each worker's boot disk, which holds the image and, with no local disk, scratch."""
     machine_image: Annotated[v.Name | None, Effect.MACHINES, Use.SURVEYED] = None
     """An approved AMI or image to boot. It must be made from the default one."""
@@ -120,6 +155,12 @@ class VmSpec(CloudSpec):
             raise ValueError(f"worker_disk_size is too small. Write at least {LEAST_DISK_GIB}GiB")
         return self
 
+    @classmethod
+    def not_inherited(cls, own: Collection[str]) -> set[str]:
+        if _BY_NAME.intersection(own):
+            return {*_BY_NAME, *_BY_NEED, "worker_processes"}
+        return {*_BY_NAME, "worker_processes"} if _BY_NEED.intersection(own) else set()
+
     def costlier_than(self, old: Self) -> list[str]:
         larger = self.worker_disk_size > old.worker_disk_size
         return super().costlier_than(old) + ["worker_disk_size"] * larger
@@ -127,8 +168,11 @@ class VmSpec(CloudSpec):
     def disk_gib(self, role: Role) -> int:
         return math.ceil(self.worker_disk_size / 2**30) if role == "worker" else SCHEDULER_DISK_GIB
 
-    def with_gpus(self, count: int) -> Self:
-        """Use the machine type's GPUs, unless `worker_gpu` says how many."""
+    def with_gpus(self, counts: Mapping[str, int]) -> Self:
+        """Give each pool its machine type's GPUs, unless `worker_gpu` says how many."""
+        return self.with_pools({n: its._with_gpus(counts[n]) for n, its in self.by_pool.items()})
+
+    def _with_gpus(self, count: int) -> Self:
         if "worker_gpu" in self.model_fields_set:
             return self
         if count and self.worker_processes not in (None, count):
@@ -136,4 +180,6 @@ class VmSpec(CloudSpec):
                 f"worker_processes is {self.worker_processes}, but the machines have {count} GPUs "
                 "and run one worker for each. Leave worker_processes out."
             )
-        return self.model_copy(update={"worker_gpu": count})
+        completed = self.model_copy(update={"worker_gpu": count})
+        completed.model_fields_set.discard("worker_gpu")  # The user did not ask for that many.
+        return completed

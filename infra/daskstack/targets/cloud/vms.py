@@ -3,7 +3,7 @@
 import dataclasses
 import ipaddress
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,25 +11,17 @@ from msgspec.structs import replace
 
 from daskstack.errors import ConfigError
 from daskstack.model import versions
-from daskstack.model.cluster import Identity
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
 from daskstack.model.machines import Role
 from daskstack.model.survey import EDITION, Hardware, Survey
 from daskstack.system import progress
-from daskstack.targets.cloud import ingress, preflight, quota
+from daskstack.targets.cloud import ingress, machine_types, preflight, quota
 from daskstack.targets.cloud.backend import NETWORK_RANGE, CloudBackend
+from daskstack.targets.cloud.machine_types import MOST_PICKED, MachineType, Needs
+from daskstack.targets.cloud.prices import PriceList
 from daskstack.targets.cloud.settings import VmSpec
 from daskstack.targets.errors import ForbiddenError
 from daskstack.targets.protocol import AnySpec
-
-
-@dataclass(frozen=True)
-class MachineType:
-    name: str
-    architecture: str
-    cpus: int
-    gpus: int
-    zones: frozenset[str]
-    gpu_type: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +43,17 @@ class VmBackend(CloudBackend):
 
     @abstractmethod
     def _machine_type(self, name: str, spec: VmSpec, role: Role) -> MachineType: ...
+
+    @property
+    @abstractmethod
+    def prices(self) -> PriceList: ...
+
+    @abstractmethod
+    def _candidates(self, spec: VmSpec, needs: Needs) -> Iterable[MachineType]:
+        """Return the types that may be picked in the allowed zones, with the GPU asked for."""
+
+    def _can_mix(self, one: MachineType, other: MachineType, spec: VmSpec) -> bool:
+        return True
 
     @abstractmethod
     def _default_type(self, role: Role, architecture: str, spec: VmSpec) -> str: ...
@@ -82,19 +85,20 @@ class VmBackend(CloudBackend):
 
     def complete(self, spec: AnySpec) -> AnySpec:
         assert isinstance(spec, VmSpec)
-        fewest = min(self._types(spec, "worker"), key=lambda vm: vm.gpus)
-        if spec.worker_gpu > fewest.gpus:
-            raise ConfigError(
-                f"worker_gpu is {spec.worker_gpu}, but {fewest.name} has {fewest.gpus}. "
-                "Leave worker_gpu out, or choose other worker_vm_types."
-            )
-        return spec.with_gpus(fewest.gpus)
+        types = self._worker_types(spec, self.chosen)
+        return spec.with_gpus({n: _gpus_used(its, types[n]) for n, its in spec.by_pool.items()})
 
     def architecture(self, spec: VmSpec) -> str:
-        return self._types(spec, "worker")[0].architecture
+        return self._worker_types(spec, self.chosen)[DEFAULT_POOL][0].architecture
 
-    def change_workers(self, identity: Identity, change: dict[str, Any]) -> None:
-        """Apply a change to the workers' group, on a cloud whose provider cannot."""
+    def priced(self, spec: VmSpec, policy: Policy) -> Policy:
+        return self.chosen.priced(policy) if self.chosen else policy
+
+    def machine_types(self, spec: VmSpec) -> dict[str, list[str]]:
+        return {name: its.types for name, its in self.chosen.by_pool.items()} if self.chosen else {}
+
+    def change_workers(self, identity: Identity, suffix: str, change: dict[str, Any]) -> None:
+        """Apply a change to one group of workers, on a cloud whose provider cannot."""
         return
 
     def survey(self, spec: VmSpec, before: Survey | None = None, move: bool = False) -> Survey:
@@ -102,22 +106,29 @@ class VmBackend(CloudBackend):
 
         With `move`, the scheduler found no capacity, and gets the next zone or type.
         """
-        workers, schedulers = self._types(spec, "worker"), self._types(spec, "scheduler")
-        architecture = workers[0].architecture
-        if odd := [vm for vm in workers + schedulers if vm.architecture != architecture]:
+        edition, old = (before.edition, before.by_pool) if before else (EDITION, {})
+        if edition == 1:
+            _refuse_later_features(spec)
+        workers = self._worker_types(spec, before)
+        first = workers[DEFAULT_POOL][0]
+        schedulers = self._scheduler_types(spec, architecture := first.architecture)
+        everyone = [*(vm for types in workers.values() for vm in types), *schedulers]
+        if odd := [vm for vm in everyone if vm.architecture != architecture]:
             raise ConfigError(
-                f"{workers[0].name} is {architecture} but {odd[0].name} is {odd[0].architecture}, "
+                f"{first.name} is {architecture} but {odd[0].name} is {odd[0].architecture}, "
                 "and all nodes run one image. Choose types of one architecture."
             )
         earlier = list(before.subnets.values()) if before else []
         network = self._network(spec, earlier) if spec.network else None
-        offered = self._usable_zones(workers, spec, network)
+        offered = {name: self._usable_zones(its, spec, network) for name, its in workers.items()}
         for_scheduler = self._usable_zones(schedulers, spec, network)
-        # A new scheduler goes where the most worker types are.
-        ranked = [z for z in dict.fromkeys([*offered, *for_scheduler]) if z in for_scheduler]
+        # A new scheduler goes where the most pools can be, and then the most worker types.
+        ranked = [
+            z for z in dict.fromkeys([*offered[DEFAULT_POOL], *for_scheduler]) if z in for_scheduler
+        ]
+        ranked.sort(key=lambda zone: -sum(zone in its for its in offered.values()))
         placed = before.scheduler if before else None
         zone, skipped = _place_scheduler(schedulers, ranked, placed, move)
-        zones = self._zones(offered, before.worker.zones if before and not spec.zone else [])
 
         images = dict(before.machine_images) if before else {}
 
@@ -130,58 +141,113 @@ class VmBackend(CloudBackend):
             names = [vm.name for vm in types if vm.zones.intersection(zones)]
             return Hardware(types=names, machine_image=images[flavour], zones=zones, gpus=gpus)
 
+        untried = [vm for vm in schedulers if vm.name not in skipped]
+        scheduler, pools = replace(hardware(untried, [zone], 0), skipped=skipped), {}
+        for name, its in spec.by_pool.items():
+            kept = old[name].zones if name in old and not spec.zone else []
+            zones, gpus = self._zones(offered[name], kept), _gpus_used(its, workers[name])
+            pools[name] = replace(hardware(workers[name], zones, gpus), asked=_asked(its, edition))
         subnets = dict(network.subnets if network else before.subnets if before else {})
-        for needed in [zone, *zones]:  # Old subnets stay, since they may still hold machines.
+        # Old subnets stay, since they may still hold machines.
+        for needed in [zone, *(each for its in pools.values() for each in its.zones)]:
             if needed not in subnets:
                 subnets[needed] = _subnet_range(len(subnets))
         admitted, callers = ingress.choose(spec, network.ranges if network else [], before)
-        untried = [vm for vm in schedulers if vm.name not in skipped]
-        return Survey(
+        survey = Survey(
             place=self.place,
             account=self.account(),
             architecture=architecture,
-            scheduler=replace(hardware(untried, [zone], 0), skipped=skipped),
-            worker=hardware(workers, zones, self.complete(spec).worker_gpu),
+            scheduler=scheduler,
+            worker=pools[DEFAULT_POOL],
             ingress=admitted,
             subnets=subnets,
             machine_images=images,
             callers=callers,
-            edition=before.edition if before else EDITION,
-        )
+            edition=edition,
+        ).with_pools(pools)
+        return survey if edition == 1 else self._with_rates(spec, survey, before)
+
+    def _with_rates(self, spec: VmSpec, survey: Survey, before: Survey | None) -> Survey:
+        def rated(role: Role, its: VmSpec, new: Hardware, old: Hardware | None) -> Hardware:
+            spot_in = survey.home_zone(new) if its.spot and role == "worker" else None
+            # The scheduler runs on its first type.
+            names = new.types if role == "worker" else new.types[:1]
+            types = [self._machine_type(name, its, role) for name in names]
+            terms = its.disk_gib(role), not its.private, spot_in
+            what = " ".join(map(str, [*names, types[0].gpus, types[0].gpu_type, *terms]))
+            rates = old.rates if old and old.priced_for == what else None
+            rates = rates or self.prices.rates(types, *terms)
+            return replace(new, rates=rates, priced_for=what) if rates else new
+
+        old = before.by_pool if before else {}
+        pools = {
+            name: rated("worker", its, survey.by_pool[name], old.get(name))
+            for name, its in spec.by_pool.items()
+        }
+        scheduler = rated("scheduler", spec, survey.scheduler, before.scheduler if before else None)
+        return replace(survey.with_pools(pools), scheduler=scheduler)
 
     def preflight(self, spec: VmSpec, live: Identity | None) -> list[str]:
         checks = [f"the credentials are for {self.scope()}"]
-        survey = self.survey(spec)
+        survey = self.chosen = self.survey(spec, self.chosen)
+        titles = {"scheduler": survey.scheduler, "workers": survey.worker}
+        titles |= {f"pool {name}": its for name, its in survey.pools.items()}
         checks += [
-            f"{role}: {' or '.join(its.types)} ({survey.architecture}) in {', '.join(its.zones)}"
-            for role, its in (("scheduler", survey.scheduler), ("workers", survey.worker))
+            f"{title}: {' or '.join(its.types)} ({survey.architecture}) in {', '.join(its.zones)}"
+            for title, its in titles.items()
         ]
         checks.append(f"the scheduler admits {', '.join(survey.ingress)}")
         shortages = []
+        # A reservation holds its quota already.
+        sizes = {
+            n: its.n_workers for n, its in spec.by_pool.items() if not its.capacity_reservation
+        }
         try:
-            if not spec.capacity_reservation:  # A reservation holds its quota already.
-                checks += self._quotas(spec, survey, live).check(*spec.n_workers)
+            checks += self._quotas(spec, survey, live).check(sizes) if sizes else []
         except ForbiddenError as error:
             progress.warn(f"Quota was not checked. {error}")
         except ConfigError as error:
             shortages.append(str(error))
         return checks + preflight.run({} if live else self._checks(spec, survey), shortages)
 
-    def _types(self, spec: VmSpec, role: Role) -> list[MachineType]:
-        names = spec.worker_vm_types if role == "worker" else spec.scheduler_vm_types
-        if role == "worker" and spec.capacity_reservation:
-            reserved = self._reservation(spec.capacity_reservation, spec)
-            if names not in ((), (reserved.machine_type,)):
-                raise ConfigError(
-                    f"capacity_reservation: {spec.capacity_reservation} holds "
-                    f"{reserved.machine_type}, and no other type. Leave worker_vm_types out."
-                )
-            vm = self._machine_type(reserved.machine_type, spec, role)
-            return [dataclasses.replace(vm, zones=reserved.zones)]
-        if not names:
-            architecture = self.architecture(spec) if role == "scheduler" else "amd64"
-            names = (self._default_type(role, architecture, spec),)
-        return [self._machine_type(name, spec, role) for name in names]
+    def _scheduler_types(self, spec: VmSpec, architecture: str) -> list[MachineType]:
+        names = spec.scheduler_vm_types or [self._default_type("scheduler", architecture, spec)]
+        return [self._machine_type(name, spec, "scheduler") for name in names]
+
+    def _worker_types(self, spec: VmSpec, before: Survey | None) -> dict[str, list[MachineType]]:
+        edition, old = (before.edition, before.by_pool) if before else (EDITION, {})
+        found = {}
+        for name, its in spec.by_pool.items():
+            if its.capacity_reservation:
+                found[name] = [self._reserved_type(its, its.capacity_reservation)]
+                continue
+            if asked := _asked(its, edition):  # Types are picked once.
+                is_same = name in old and old[name].asked == asked
+                names = old[name].types if is_same else self._pick(its)
+            else:
+                names = list(its.worker_vm_types) or [self._default_type("worker", "amd64", its)]
+            found[name] = [self._machine_type(each, its, "worker") for each in names]
+        return found
+
+    def _pick(self, spec: VmSpec) -> list[str]:
+        needs = Needs.of(spec)
+        if not (smallest := needs.smallest(self._candidates(spec, needs))):
+            raise ConfigError(
+                f"No machine type in {spec.zone or self.place.region} has {needs}. Ask for less, "
+                "choose another region, or name types in worker_vm_types."
+            )
+        ranked = machine_types.cheapest(smallest, self.prices.machines(smallest))
+        return [vm.name for vm in ranked if self._can_mix(ranked[0], vm, spec)][:MOST_PICKED]
+
+    def _reserved_type(self, spec: VmSpec, reservation: str) -> MachineType:
+        reserved = self._reservation(reservation, spec)
+        if spec.worker_vm_types not in ((), (reserved.machine_type,)):
+            raise ConfigError(
+                f"capacity_reservation: {reservation} holds {reserved.machine_type}, and no other "
+                "type. Leave worker_vm_types out."
+            )
+        vm = self._machine_type(reserved.machine_type, spec, "worker")
+        return dataclasses.replace(vm, zones=reserved.zones)
 
     def _usable_zones(
         self, types: list[MachineType], spec: VmSpec, network: Network | None
@@ -197,6 +263,39 @@ class VmBackend(CloudBackend):
                 f"{', '.join(offering)}. Change zone, subnets or the type."
             )
         return sorted(usable, key=lambda zone: -sum(zone in vm.zones for vm in types))
+
+
+def _asked(spec: VmSpec, edition: int) -> str:
+    """Describe the needs by which a pool's types are picked, if they are."""
+    by_gpu = spec.worker_gpu_type and edition > 1  # The first release had one type for each GPU.
+    named = spec.worker_vm_types or spec.capacity_reservation
+    picks = not named and (spec.worker_cpu or spec.worker_memory or by_gpu)
+    return str(Needs.of(spec)) if picks else ""
+
+
+def _gpus_used(spec: VmSpec, types: list[MachineType]) -> int:
+    """Return a worker machine's GPUs. Refuse types that have less than the pool asks for."""
+    for vm in types:
+        has = {"worker_gpu": vm.gpus, "worker_cpu": vm.cpus, "worker_memory": vm.memory}
+        for key, amount in has.items():
+            if (wanted := getattr(spec, key) or 0) > amount:
+                shown = [
+                    f"{n / 1e9:.4g}GB" if key == "worker_memory" else n for n in (wanted, amount)
+                ]
+                raise ConfigError(
+                    f"{key} is {shown[0]}, but {vm.name} has {shown[1]}. "
+                    f"Leave {key} out, or choose other worker_vm_types."
+                )
+    return spec.worker_gpu if "worker_gpu" in spec.model_fields_set else min(v.gpus for v in types)
+
+
+def _refuse_later_features(spec: VmSpec) -> None:
+    used = {"pools": spec.pools, "max_cost": spec.max_cost, "spot_with_fallback": spec.fallback}
+    if key := next(filter(used.get, used), None):
+        raise ConfigError(
+            f"This cluster was created by the first release, which lacks {key}. "
+            "Go on without that, or destroy the cluster and start it again."
+        )
 
 
 def _place_scheduler(
@@ -218,11 +317,6 @@ def require_architecture(image: str, its: str, architecture: str) -> None:
             f"machine_image: {image} is for {its}, but the machines are {architecture}. "
             "Choose another image, or other types."
         )
-
-
-def smallest_with(gpus: int, types: Mapping[int, str]) -> str:
-    """Return the smallest type with enough GPUs, or else the largest. The keys count GPUs."""
-    return types[min((count for count in types if count >= gpus), default=max(types))]
 
 
 def _subnet_range(index: int) -> str:

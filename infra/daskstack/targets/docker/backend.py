@@ -51,8 +51,8 @@ class DockerBackend(KeeperBackend):
                 "is published on loopback only. Use an engine on this machine."
             )
         mounts.check(mounts.listed(spec.mounts, paths.working_directory()))
-        info, cpu = _info(), spec.sizing().cpu
-        if cpu and cpu > info["NCPU"]:
+        info, cpu = _info(), max(its.worker_cpu or 0 for its in spec.by_pool.values())
+        if cpu > info["NCPU"]:
             raise ConfigError(
                 f"worker_cpu: {cpu} is more than the Docker engine has. Use {info['NCPU']} or less."
             )

@@ -27,6 +27,7 @@ SERVICES = (
     "logging",
     "secretmanager",
 )
+PRICES = "cloudbilling"  # A cluster with no cap works without this one.
 LOG_IN = "Log in, with `gcloud auth application-default login`, and try again."
 ATTEMPTS = 8  # About a minute, after which a quota of calls is new.
 OPERATION_SECONDS = 300
@@ -126,7 +127,7 @@ def _error_in(reply: requests.Response) -> Document:
 
 
 def switched_off(services: list[str], project: str) -> ConfigError:
-    every = " ".join(f"{service}.googleapis.com" for service in SERVICES)
+    every = " ".join(f"{service}.googleapis.com" for service in (*SERVICES, PRICES))
     return ConfigError(
         f"The {', '.join(services)} API is switched off in project {project}. This enables all "
         f"that daskstack uses:\n  gcloud services enable --project {project} {every}"

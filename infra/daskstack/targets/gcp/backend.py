@@ -2,9 +2,8 @@
 
 import json
 import os
-import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
@@ -13,16 +12,15 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from daskstack.errors import ConfigError, DaskStackError
-from daskstack.model import versions
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER, Machine, Role, State
-from daskstack.model.survey import Survey
+from daskstack.model.machines import SCHEDULER, Machine, Role, State, pool_of
+from daskstack.model.survey import Hardware, Survey
 from daskstack.system import progress
+from daskstack.targets.cloud.machine_types import MachineType, Needs
 from daskstack.targets.cloud.preflight import Check
 from daskstack.targets.cloud.quota import Ledger
 from daskstack.targets.cloud.settings import CloudSpec, VmSpec
 from daskstack.targets.cloud.vms import (
-    MachineType,
     Network,
     Reservation,
     VmBackend,
@@ -41,7 +39,9 @@ from daskstack.targets.gcp.api import (
 )
 from daskstack.targets.gcp.inventory import GcpInventory
 from daskstack.targets.gcp.logs import Logs
+from daskstack.targets.gcp.machine_types import MachineTypes
 from daskstack.targets.gcp.preflight import Preflight, policy
+from daskstack.targets.gcp.prices import GcpPrices
 from daskstack.targets.gcp.quotas import Quotas
 from daskstack.targets.gcp.settings import GcpSpec
 from daskstack.targets.protocol import LogReader, Resource, Setback
@@ -70,12 +70,16 @@ class GcpBackend(VmBackend):
         if self._credentials.quota_project_id and not os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT"):
             self._credentials = self._credentials.with_quota_project(project)
         self.api, self._project = Api(self._credentials, project, region), f"projects/{project}"
-        self._offers: dict[tuple[str, str], list[Document]] = {}
+        self._types = MachineTypes(self.api, region)
         self._logs: dict[str, Logs] = {}
 
     @cached_property
     def inventory(self) -> GcpInventory:
         return GcpInventory(self.api, self.place, self.scope())
+
+    @cached_property
+    def prices(self) -> GcpPrices:
+        return GcpPrices(self.place, self.api)
 
     def scope(self) -> str:
         return f"Google Cloud project {self.place.project}"
@@ -119,14 +123,19 @@ class GcpBackend(VmBackend):
 
     def _require_types_where_workers_are(self, spec: VmSpec, live: Identity) -> None:
         """Google refuses a template for a group that has machines in a zone without its type."""
-        workers = [i for i in self._instances(live) if not i["name"].endswith(SCHEDULER)]
-        types = [vm.name for vm in self._types(spec, "worker")]
-        offered = {z for name in types for z in self._machine_type(name, spec, "worker").zones}
-        if lacking := sorted({last(worker["zone"]) for worker in workers} - offered):
-            raise ConfigError(
-                f"Workers run in {', '.join(lacking)}, where there is no {' or '.join(types)}. "
-                f"Remove them first, which loses their data: daskstack scale {live.name} 0"
-            )
+        instances = self._instances(live)
+        zones = {names.machine_name(live, each["name"]): last(each["zone"]) for each in instances}
+        zones.pop(SCHEDULER, None)
+        for pool, types in self._worker_types(spec, self.chosen).items():
+            used = {zone for machine, zone in zones.items() if pool_of(machine) == pool}
+            if lacking := sorted(used.difference(*(vm.zones for vm in types))):
+                raise ConfigError(
+                    f"Workers run in {', '.join(lacking)}, where there is no "
+                    f"{' or '.join(vm.name for vm in types)}. Remove them first, which loses their "
+                    f"data: daskstack scale {live.name} 0"
+                    + f" --pool {pool}"
+                    * (pool in spec.pools)
+                )
 
     def _checks(self, spec: GcpSpec, survey: Survey) -> dict[str, Check]:
         creates_repository = False
@@ -136,21 +145,25 @@ class GcpBackend(VmBackend):
 
     def survey(self, spec: VmSpec, before: Survey | None = None, move: bool = False) -> Survey:
         survey = super().survey(spec, before, move)
-        families.require_alike(survey.worker.types, survey.worker.gpus, spec.spot)
+        for pool, its in survey.by_pool.items():
+            for spot in spec.by_pool[pool].markets:
+                families.require_alike(its.types, its.gpus, spot)
         timers = before.timer_region if before else self.inventory.timer_regions()[0]
         shielded = survey.edition > 1
         if shielded and spec.machine_image:
             image = self.api.call("GET", f"compute:{survey.worker.machine_image}")
             shielded = {"type": "UEFI_COMPATIBLE"} in image.get("guestOsFeatures", [])
         survey = replace(survey, timer_region=timers).with_hardware(shielded=shielded)
-        if shielded and survey.worker.gpus and not self._shields_gpus(before):
-            return replace(survey, worker=replace(survey.worker, shielded=False))
-        return survey
+        pools, old = survey.by_pool, before.by_pool if before else {}
+        for pool, its in pools.items():
+            if shielded and its.gpus and not self._shields_gpus(old.get(pool)):
+                pools[pool] = replace(its, shielded=False)
+        return survey.with_pools(pools)
 
-    def _shields_gpus(self, before: Survey | None) -> bool:
+    def _shields_gpus(self, before: Hardware | None) -> bool:
         """Return whether a policy requires Secure Boot. Google does not promise GPUs with it."""
-        if before and before.worker.gpus:
-            return before.worker.shielded
+        if before and before.gpus:
+            return before.shielded
         with suppress(DaskStackError):
             return bool(policy(self.api, "compute.requireShieldedVm").get("enforced"))
         return False
@@ -168,42 +181,14 @@ class GcpBackend(VmBackend):
         return families.default_worker(families.gpu_of(spec), spec.worker_gpu)
 
     def _machine_type(self, name: str, spec: VmSpec, role: Role) -> MachineType:
-        if name.endswith("-metal"):
-            raise ConfigError(f"{role}_vm_types: {name} is bare metal. Choose a virtual machine.")
-        if not (offers := self._offered("machineTypes", name)):
-            raise ConfigError(
-                f"{role}_vm_types: Google offers no {name} in {self.place.region}. "
-                "Check the spelling, or choose another region."
-            )
-        zones = {last(offer["zone"]) for offer in offers}
-        (bundled,) = offers[0].get("accelerators") or [{}]
-        gpu, gpus = bundled.get("guestAcceleratorType", ""), bundled.get("guestAcceleratorCount", 0)
-        if role == "worker" and families.gpu_of(spec) not in ("", gpu):
-            gpu, gpus = families.gpu_of(spec), spec.worker_gpu or 1
-            families.require_attachable(name, gpu, gpus)
-            zones &= {last(offer["zone"]) for offer in self._offered("acceleratorTypes", gpu)}
-            if not zones:
-                raise ConfigError(
-                    f"Google offers no {gpu} in {self.place.region}. Choose another region."
-                )
-        architecture = versions.architecture(offers[0].get("architecture", "X86_64"))
-        return MachineType(name, architecture, offers[0]["guestCpus"], gpus, frozenset(zones), gpu)
+        return self._types.named(name, spec, role)
 
-    def _offered(self, kind: str, name: str) -> list[Document]:
-        if (kind, name) not in self._offers and re.search(r"(^|-)custom-", name):
-            self._offers[kind, name] = list(self._custom_offers(name))
-        if (kind, name) not in self._offers:
-            where, region = f"compute:{self._project}/aggregated/{kind}", self.place.region
-            found = self.api.each(where, kind, filter=f'name = "{name}"')
-            self._offers[kind, name] = [o for o in found if last(o["zone"])[:-2] == region]
-        return self._offers[kind, name]
+    def _candidates(self, spec: VmSpec, needs: Needs) -> list[MachineType]:
+        return self._types.candidates(spec, needs)
 
-    def _custom_offers(self, name: str) -> Iterator[Document]:
-        """Ask each zone for a custom type, since no list has those."""
-        region = self.api.call("GET", f"compute:{self._project}/regions/{self.place.region}")
-        for zone in region["zones"]:
-            with suppress(NotFoundError):
-                yield self.api.call("GET", f"compute:{path_of(zone)}/machineTypes/{name}")
+    def _can_mix(self, one: MachineType, other: MachineType, spec: VmSpec) -> bool:
+        kinds = {families.template_kind(vm.name, vm.gpus, False) for vm in (one, other)}
+        return len(kinds) == 1 and one.gpu_type == other.gpu_type
 
     def _machine_image(self, architecture: str, gpu: bool) -> str:
         if gpu and architecture == "arm64":
@@ -268,21 +253,27 @@ class GcpBackend(VmBackend):
     def _quotas(self, spec: VmSpec, survey: Survey, live: Identity | None) -> Ledger:
         quotas = Quotas(self.api, self.place.region, public=not spec.private)
 
-        def needs(name: str, role: Role) -> dict[str, float]:
-            vm = self._machine_type(name, spec, role)
-            return quotas.needs(vm, spec.disk_gib(role), spot=spec.spot and role == "worker")
+        def needs(its: VmSpec, name: str, role: Role, spot: bool) -> dict[str, float]:
+            return quotas.needs(self._machine_type(name, its, role), its.disk_gib(role), spot)
 
-        def held_by(instance: Document) -> dict[str, float]:
-            if instance["name"].endswith(SCHEDULER):
-                return scheduler
-            return workers.get(last(instance["machineType"]), {})
+        def held_by(machine: Machine) -> dict[str, float]:
+            key = pool_of(machine.name), machine.type, bool(machine.spot)
+            return scheduler if machine.role == "scheduler" else workers.get(key, {})
 
-        scheduler = needs(survey.scheduler.types[0], "scheduler")
+        scheduler = needs(spec, survey.scheduler.types[0], "scheduler", False)
         if not spec.network:
             scheduler |= {"NETWORKS": 1, "SUBNETWORKS": 1, "FIREWALLS": 4}
-        workers = {name: needs(name, "worker") for name in survey.worker.types}
-        ours = map(held_by, self._instances(live) if live else [])
-        return Ledger(quotas.without(ours), scheduler, list(workers.values()))
+        workers = {
+            (pool, name, spot): needs(its, name, "worker", spot)
+            for pool, its in spec.by_pool.items()
+            for name in survey.by_pool[pool].types
+            for spot in its.markets
+        }
+        pools: dict[str, list[Mapping[str, float]]] = {
+            pool: [its for key, its in workers.items() if key[0] == pool] for pool in spec.by_pool
+        }
+        ours = map(held_by, self.machines(live) if live else [])
+        return Ledger(quotas.without(ours), scheduler, pools)
 
     # A cluster that exists.
 
@@ -293,6 +284,8 @@ class GcpBackend(VmBackend):
                 name=(name := names.machine_name(identity, item["name"])),
                 role="scheduler" if name == SCHEDULER else "worker",
                 state=State.EXITED if item["status"] in names.STOPPED else State.RUNNING,
+                type=last(item["machineType"]),
+                spot=item.get("scheduling", {}).get("provisioningModel") == "SPOT",
             )
             for item in self._instances(identity)
         ]
@@ -314,9 +307,9 @@ class GcpBackend(VmBackend):
                     )
         return ""
 
-    def change_workers(self, identity: Identity, change: Document) -> None:
+    def change_workers(self, identity: Identity, suffix: str, change: Document) -> None:
         """Patch the group. Each resize changes its fingerprint, so Pulumi's stored one is stale."""
-        where = f"compute:{names.group(identity)}"
+        where = f"compute:{names.group(identity, suffix)}"
         for tries_left in reversed(range(ATTEMPTS)):
             group = self.api.call("GET", where)
             patch = {"fingerprint": group["fingerprint"], "versions": change["versions"]}

@@ -1,8 +1,8 @@
 """What each family of machine types needs, which no API says."""
 
 from daskstack.errors import ConfigError
+from daskstack.targets.cloud.machine_types import smallest_with
 from daskstack.targets.cloud.settings import VmSpec
-from daskstack.targets.cloud.vms import smallest_with
 
 # The GPUs that an N1 can be given, and how many.
 ATTACHABLE = {
@@ -79,9 +79,13 @@ def maintenance(machine_type: str, gpus: int, spot: bool) -> str:
     return "TERMINATE" if spot or gpus or family(machine_type) in _UNMOVABLE else "MIGRATE"
 
 
+def template_kind(machine_type: str, gpus: int, spot: bool) -> str:
+    return f"{disk_type(machine_type)} with {maintenance(machine_type, gpus, spot)}"
+
+
 def require_alike(machine_types: list[str], gpus: int, spot: bool) -> None:
     """Refuse machine types that cannot share one instance template."""
-    kinds = {f"{disk_type(t)} with {maintenance(t, gpus, spot)}": t for t in machine_types}
+    kinds = {template_kind(t, gpus, spot): t for t in machine_types}
     if len(kinds) > 1:
         pairs = " and ".join(f"{name} needs {kind}" for kind, name in kinds.items())
         raise ConfigError(f"worker_vm_types share a disk type and a policy, but {pairs}. Keep one.")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from daskstack.model import labels
-from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import Role
+from daskstack.model.cluster import DEFAULT_POOL, Identity, Place
+from daskstack.model.machines import Group, Role
 
 REPOSITORY = "daskstack"
 CLUSTER_ID = "daskstack-cluster-id"
@@ -45,18 +45,18 @@ def identity_in(item: dict[str, Any], place: Place, scope: str) -> Identity | No
     return None
 
 
-def group(identity: Identity) -> str:
+def group(identity: Identity, suffix: str) -> str:
     region = f"projects/{identity.project}/regions/{identity.region}"
-    return f"{region}/instanceGroupManagers/{labels.cloud_name(identity)}"
+    return f"{region}/instanceGroupManagers/{labels.cloud_name(identity)}{suffix}"
 
 
 def machine_name(identity: Identity, host_name: str) -> str:
     return host_name.partition(".")[0].removeprefix(f"{labels.cloud_name(identity)}-")
 
 
-def secret(identity: Identity, role: Role) -> str:
+def secret(identity: Identity, role: Role, pool: str = DEFAULT_POOL) -> str:
     """Name a secret. The role comes first, so one condition can deny workers schedulers' keys."""
-    return f"daskstack-{role}-{identity.cluster_id}"
+    return f"daskstack-{role}-{identity.cluster_id}{Group(pool).suffix}"
 
 
 def account(given: str, project: str) -> str:

@@ -1,21 +1,27 @@
 """Calls Google Cloud from one of the cluster's own instances."""
 
 import base64
+import math
 import os
 import time
 from contextlib import suppress
+from datetime import datetime
 
 from google.auth import compute_engine
+from msgspec.structs import replace
 
+from daskstack.errors import DaskStackError
 from daskstack.model import labels
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER, Machine, State
+from daskstack.model.machines import SCHEDULER, Group, Machine, State
 from daskstack.model.messages import Listing
+from daskstack.system.diagnostics import logger
 from daskstack.targets.cloud.metadata import read_metadata
 from daskstack.targets.gcp import names
 from daskstack.targets.gcp.api import Api, Document, last
 
 METADATA_VARIABLE = "GCE_METADATA_HOST"  # The SDKs' own name for it.
+ONE_ZONE = "ANY_SINGLE_ZONE"
 ZONE_PATIENCE_SECONDS = 120
 MOST_ZONE_CHANGES = 4  # After these, a wait for capacity runs into start_timeout.
 
@@ -31,6 +37,11 @@ class GcpInstance:
         where = f"secretmanager:projects/{self.api.project}/secrets/{name}/versions/latest:access"
         return base64.b64decode(self.api.call("GET", where)["payload"]["data"])
 
+    def started(self, identity: Identity) -> float | None:
+        with suppress(OSError):
+            return _created(self.api.call("GET", _scheduler(identity)))
+        return None
+
     def has_notice(self) -> bool:
         with suppress(OSError):
             if _metadata("preempted") == "TRUE":
@@ -43,31 +54,30 @@ class GcpInstance:
         """Delete the scheduler, whose disk would stay otherwise. The group replaces no worker."""
         if machine == SCHEDULER:
             with suppress(OSError):
-                zone = f"projects/{identity.project}/zones/{last(_metadata('zone'))}"
-                self.api.call(
-                    "DELETE", f"compute:{zone}/instances/{labels.cloud_name(identity)}-{machine}"
-                )
+                self.api.call("DELETE", _scheduler(identity))
 
 
 class GcpPool:
-    """Lists and resizes the workers' managed instance group."""
+    """Lists and resizes one managed instance group."""
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, group: Group) -> None:
         self.api = Api(compute_engine.Credentials(), identity.project, identity.region)
-        self._identity, self._where = identity, f"compute:{names.group(identity)}"
-        self._target_size = 0
+        self._identity, self._where = identity, f"compute:{names.group(identity, group.suffix)}"
+        self._group: Document = {}
         self._links: dict[str, str] = {}
         self._queued_since: dict[str, float] = {}
+        self._waited_in_one_zone: set[str] = set()
         self._zone_changes = 0
 
     def listing(self) -> Listing:
         identity, where = self._identity, self._where
         members = self.api.each(f"{where}/listManagedInstances", "managedInstances", "POST")
         staying = [member for member in members if member.get("currentAction") != "DELETING"]
-        group = self.api.call("GET", where)
+        is_first, self._group = not self._group, (group := self.api.call("GET", where))
         version = group["versions"][-1]
-        self._target_size = group["targetSize"]
         machines = [_machine(identity, member, version.get("name", "")) for member in staying]
+        if is_first:  # The group's first machines started with it.
+            machines = [replace(machine, started=_created(group)) for machine in machines]
         self._links = {
             machine.name: member["instance"]
             for machine, member in zip(machines, staying, strict=True)
@@ -81,13 +91,14 @@ class GcpPool:
 
     def resize(self, size: int, release: list[Machine]) -> None:
         """Delete these, or else grow. A smaller size would let Google choose which to delete."""
+        self._leave_the_zone()
         leaving = {machine.name for machine in release} | self._stuck()
         if links := [link for name, link in self._links.items() if name in leaving][:1000]:
             chosen = {"instances": links, "skipInstancesOnValidationError": True}
             self.api.call("POST", f"{self._where}/deleteInstances", chosen)
         if size == 0 and len(links) < len(release):  # No member is to stay, so Google may choose.
             self.api.call("POST", f"{self._where}/resize", size=0)
-        elif not links and size > self._target_size:  # A deletion lowers the size only later.
+        elif not links and size > self._group["targetSize"]:  # A deletion lowers it only later.
             self.api.call("POST", f"{self._where}/resize", size=size)
 
     def _stuck(self) -> set[str]:
@@ -96,6 +107,30 @@ class GcpPool:
         stuck = {name for name, since in self._queued_since.items() if since < long_ago}
         self._zone_changes += bool(stuck)
         return stuck if self._zone_changes <= MOST_ZONE_CHANGES else set()
+
+    def _leave_the_zone(self) -> None:
+        """Let a group whose one zone has run out use the others."""
+        is_confined = self._group["distributionPolicy"].get("targetShape") == ONE_ZONE
+        if is_confined and self._queued_since:
+            shape = {"targetShape": "ANY"}
+            patch = {"fingerprint": self._group["fingerprint"], "distributionPolicy": shape}
+            try:
+                self.api.call("PATCH", self._where, patch)
+                self._waited_in_one_zone = set(self._queued_since)
+            except DaskStackError as error:  # The scheduler's orders must still be carried out.
+                logger.warning("Workers stay in one zone for now. %s", error)
+        elif not is_confined:
+            for name in self._waited_in_one_zone & self._queued_since.keys():
+                self._queued_since[name] = -math.inf
+
+
+def _scheduler(identity: Identity) -> str:
+    zone = f"projects/{identity.project}/zones/{last(_metadata('zone'))}"
+    return f"compute:{zone}/instances/{labels.cloud_name(identity)}-{SCHEDULER}"
+
+
+def _created(item: Document) -> float:
+    return datetime.fromisoformat(item["creationTimestamp"]).timestamp()
 
 
 def _machine(identity: Identity, member: Document, machine_type: str) -> Machine:
@@ -118,6 +153,7 @@ def _machine(identity: Identity, member: Document, machine_type: str) -> Machine
         generation=last(member.get("version", {}).get("instanceTemplate", "")),
         cause=cause,
         over_quota=code == "QUOTA_EXCEEDED",
+        type=last(member.get("propertiesFromFlexibilityPolicy", {}).get("machineType", "")),
     )
 
 

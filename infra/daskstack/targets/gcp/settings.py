@@ -16,8 +16,6 @@ from daskstack.targets.cloud.settings import VmSpec
 class GcpSpec(VmSpec):
     gcp_project: Annotated[v.LowerName | None, Effect.FIXED, Use.PLACE, Use.SURVEYED] = None
     """The project, if not that of your credentials."""
-    worker_gpu_type: Annotated[v.LowerName | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
-    """A GPU such as `t4`, `l4` or `a100`. It picks the machine type if you do not."""
     node_roles: Annotated[v.Names, Effect.LIVE, Use.GRANT] = ()
     """More roles for the nodes' accounts in the project, such as `roles/bigquery.user`."""
 

@@ -5,23 +5,41 @@ from collections.abc import Sequence
 from pulumi import Output, Resource, ResourceOptions
 
 from daskstack.components import resources
-from daskstack.components.arguments import ClusterArgs
+from daskstack.components.arguments import ClusterArgs, Declared
+from daskstack.model import costs
+from daskstack.model.cluster import Credentials
+from daskstack.model.codec import dumps
 from daskstack.settings import schema
+from daskstack.settings.models import Spec
 
 
-def declare(args: ClusterArgs, after: Sequence[Resource] = ()) -> Output[str]:
-    checked = args.settings().apply(schema.validate)
+def declare(args: ClusterArgs, after: Sequence[Resource] = ()) -> Declared:
+    checked = args.settings().apply(schema.validate).apply(_affordable)
     shared = {"identity": args.identity, "policy": args.policy}
     options = ResourceOptions(parent=args.parent, depends_on=list(after))
     scheduler = resources.Scheduler(
         args.name, options, template=args.template("scheduler", checked), **shared
     )
     worker = args.template("worker", checked)
-    resources.WorkerPool(args.name, options, template=worker, runtime=scheduler.runtime, **shared)
-    return scheduler.runtime
+    if "pools" in args.given:
+        shared["pools"] = Output.all(checked, args.credentials).apply(lambda x: _templates(*x))
+    pool = resources.WorkerPool(
+        args.name, options, template=worker, runtime=scheduler.runtime, **shared
+    )
+    return Declared(scheduler.runtime, args.policy, after=[pool] * ("pools" in args.given))
 
 
-def declare_with_network(args: ClusterArgs) -> Output[str]:
+def declare_with_network(args: ClusterArgs) -> Declared:
     options = ResourceOptions(parent=args.parent)
     network = resources.Network(args.name, options, identity=args.identity)
     return declare(args, [network])
+
+
+def _affordable(spec: Spec) -> Spec:
+    costs.require_affordable(spec.policy(0))
+    return spec
+
+
+def _templates(spec: Spec, credentials: Credentials) -> str:
+    others = {name: spec.by_pool[name] for name in spec.pools}
+    return dumps({name: its.template("worker", credentials.worker) for name, its in others.items()})

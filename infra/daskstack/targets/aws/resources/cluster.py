@@ -8,10 +8,10 @@ from typing import Any, cast
 import pulumi_aws as aws
 from pulumi import Input, Output, Resource, ResourceOptions
 
-from daskstack.components.arguments import ClusterArgs
+from daskstack.components.arguments import ClusterArgs, Declared
 from daskstack.model import labels
 from daskstack.model.codec import dumps, timestamp
-from daskstack.model.machines import Role
+from daskstack.model.machines import Group, Role
 from daskstack.targets.aws import names
 from daskstack.targets.aws.resources import network, roles, user_data
 from daskstack.targets.aws.resources.network import tags
@@ -35,7 +35,7 @@ def provider(
     )
 
 
-def declare(args: ClusterArgs) -> Output[str]:
+def declare(args: ClusterArgs) -> Declared:
     return _Cluster(CloudContext(args, user_data.render, provider)).declare()
 
 
@@ -49,7 +49,7 @@ class _Cluster:
             cloud.name, name=cloud.prefix, tags=cloud.derive(tags), opts=cloud.options()
         )
 
-    def declare(self) -> Output[str]:
+    def declare(self) -> Declared:
         cloud = self.cloud
         logs = aws.cloudwatch.LogGroup(
             cloud.name,
@@ -58,12 +58,10 @@ class _Cluster:
             tags=cloud.derive(tags),
             opts=cloud.options(),
         )
-        group = {"AutoScalingGroupName": cloud.prefix, "ForceDelete": True}
-        cutoff = self._schedule("workers", "autoscaling:deleteAutoScalingGroup", group)
         ready = cloud.sweeper(
             Tier.MACHINES,
             logs,
-            cutoff,
+            *map(self._deleting_schedule, cloud.groups),
             *self.network.resources,
             *self.roles.resources,
             subnets=self.network.subnets.apply(dumps),
@@ -74,10 +72,20 @@ class _Cluster:
         host = cloud.derive(_reachable, instance.public_ip, instance.private_ip)
         scheduler = cloud.record_scheduler(host, instance.id)
 
-        config = cloud.node_config("worker", instance.private_ip)
-        boot = cloud.user_data("worker", generation(config))
-        pool = self._workers(config, boot, scheduler)
-        return cloud.record_pool(scheduler, generation(boot), after=[pool, ending, ready])
+        secrets, generations, pools = {}, {}, []
+        for group in cloud.groups:
+            config = (its := cloud.of(group)).node_config("worker", instance.private_ip)
+            if not group.fallback:  # A pool's groups share its secret.
+                secrets[group.pool] = self._secret(its, "worker", config)
+            boot = its.user_data("worker", generation(config))
+            pools.append(self._workers(its, secrets[group.pool], boot, scheduler))
+            generations[group] = generation(boot)
+        return cloud.record_pools(scheduler, generations, after=[*pools, ending, ready])
+
+    def _deleting_schedule(self, group: Group) -> Resource:
+        name = Output.concat(self.cloud.prefix, group.suffix)
+        named = {"AutoScalingGroupName": name, "ForceDelete": True}
+        return self._schedule(f"workers{group.suffix}", "autoscaling:deleteAutoScalingGroup", named)
 
     def _schedule(self, name: str, action: str, arguments: dict[str, Any]) -> Resource:
         cloud = self.cloud
@@ -85,8 +93,8 @@ class _Cluster:
             f"{cloud.name}-{name}",
             name=name,
             group_name=self.schedules.name,
-            state=cloud.derive(_schedule_state),
-            schedule_expression=cloud.derive(_schedule_time),
+            state=cloud.cutoff.apply(_schedule_state),
+            schedule_expression=cloud.cutoff.apply(_schedule_time),
             flexible_time_window={"mode": "OFF"},
             target={
                 "arn": cloud.derive(_action_arn, action),
@@ -96,23 +104,23 @@ class _Cluster:
             opts=cloud.options(*self.roles.resources),
         )
 
-    def _secret(self, role: Role, config: Output[str]) -> Resource:
-        cloud = self.cloud
+    def _secret(self, cloud: CloudContext, role: Role, config: Output[str]) -> Resource:
+        title, pool = f"{cloud.name}-{role}{cloud.group.suffix}", cloud.group.pool
         secret = aws.secretsmanager.Secret(
-            f"{cloud.name}-{role}",
-            name=cloud.identity.cluster_id.apply(partial(names.secret, role=role)),
+            title,
+            name=cloud.identity.cluster_id.apply(partial(names.secret, role=role, pool=pool)),
             recovery_window_in_days=0,
             tags=cloud.derive(tags),
             opts=cloud.options(),
         )
         return aws.secretsmanager.SecretVersion(
-            f"{cloud.name}-{role}", secret_id=secret.id, secret_string=config, opts=cloud.options()
+            title, secret_id=secret.id, secret_string=config, opts=cloud.options()
         )
 
     def _scheduler(self, ready: Resource) -> aws.ec2.Instance:
         cloud, hardware = self.cloud, self.cloud.hardware("scheduler")
         marks = cloud.derive(tags, "scheduler")
-        secret = self._secret("scheduler", cloud.node_config("scheduler"))
+        secret = self._secret(cloud, "scheduler", cloud.node_config("scheduler"))
         return aws.ec2.Instance(
             f"{cloud.name}-scheduler",
             ami=hardware.machine_image,
@@ -136,12 +144,15 @@ class _Cluster:
             opts=cloud.options(ready, secret, delete_before_replace=True),
         )
 
-    def _workers(self, config: Output[str], boot: Output[str], scheduler: Resource) -> Resource:
-        cloud, name, current = self.cloud, f"{self.cloud.name}-workers", generation(boot)
-        marks = cloud.derive(_worker_tags, current)
+    def _workers(
+        self, cloud: CloudContext, secret: Resource, boot: Output[str], scheduler: Resource
+    ) -> Resource:
+        title = f"{cloud.name}-workers{cloud.group.suffix}"
+        name = Output.concat(cloud.prefix, cloud.group.suffix)
+        marks = cloud.derive(_worker_tags, generation(boot))
         template = aws.ec2.LaunchTemplate(
-            name,
-            name=cloud.prefix,
+            title,
+            name=name,
             image_id=cloud.hardware("worker").machine_image,
             instance_type=cloud.derive(_reserved_type),
             capacity_reservation_specification=cloud.derive(_reservation),
@@ -173,14 +184,14 @@ class _Cluster:
                 for kind in ("instance", "volume", "network-interface")
             ],
             tags=cloud.derive(tags),
-            opts=cloud.options(self._secret("worker", config)),
+            opts=cloud.options(secret),
         )
         # AWS checks the deployer's right to launch a version only when a group names it.
         number = template.latest_version.apply(lambda number: f"{number:.0f}")
         version = cloud.by_edition(first="$Latest", later=number)
         return aws.autoscaling.Group(
-            name,
-            name=cloud.prefix,
+            title,
+            name=name,
             vpc_zone_identifiers=cloud.derive(_subnets, "worker", self.network.subnets),
             min_size=0,
             max_size=cloud.derive(_most_workers),
@@ -194,7 +205,7 @@ class _Cluster:
             suspended_processes=["AZRebalance"],
             wait_for_capacity_timeout="0",
             force_delete=True,
-            tags=marks.apply(_group_tags),
+            tags=cloud.derive(_group_tags, marks),
             opts=cloud.options(scheduler, ignore_changes=["desiredCapacity"]),
         )
 
@@ -208,23 +219,24 @@ def _subnets(cluster: ResolvedCluster, role: Role, by_zone: dict[str, str]) -> l
 
 
 def _most_workers(cluster: ResolvedCluster) -> int:
-    return 2 * cluster.spec.ceiling  # Each worker may have a replacement beside it.
+    return cluster.spec.pool_policy(0).group_size
 
 
 def _worker_tags(cluster: ResolvedCluster, generation: str) -> dict[str, str]:
-    return tags(cluster, "worker") | {labels.GENERATION: generation}
+    stem = {names.GROUP: cluster.group.stem} if cluster.group.suffix else {}
+    return tags(cluster, "worker") | stem | {labels.GENERATION: generation}
 
 
 def _action_arn(cluster: ResolvedCluster, action: str) -> str:
     return f"arn:{roles.partition_of(cluster)}:scheduler:::aws-sdk:{action}"
 
 
-def _schedule_state(cluster: ResolvedCluster) -> str:
-    return "ENABLED" if cluster.cutoff() else "DISABLED"
+def _schedule_state(cutoff: float | None) -> str:
+    return "ENABLED" if cutoff else "DISABLED"
 
 
-def _schedule_time(cluster: ResolvedCluster) -> str:
-    return f"at({str(timestamp(cluster.cutoff() or _NEVER)).removesuffix('Z')})"
+def _schedule_time(cutoff: float | None) -> str:
+    return f"at({str(timestamp(cutoff or _NEVER)).removesuffix('Z')})"
 
 
 def _groups(cluster: ResolvedCluster, own: str) -> list[str]:
@@ -264,8 +276,12 @@ def _instance_mix(cluster: ResolvedCluster, template: str, version: str) -> Any:
     }
 
 
-def _group_tags(marks: dict[str, str]) -> list[aws.autoscaling.GroupTagArgs]:
+def _group_tags(
+    cluster: ResolvedCluster, marks: dict[str, str]
+) -> list[aws.autoscaling.GroupTagArgs]:
     """Return the group's own tags. Instances get the template's, to keep their generation."""
+    if not cluster.is_first_edition and len((hardware := cluster.survey.worker).zones) > 1:
+        marks = marks | {names.ZONE: cluster.survey.home_zone(hardware)}
     return [
         aws.autoscaling.GroupTagArgs(key=key, value=value, propagate_at_launch=False)
         for key, value in marks.items()

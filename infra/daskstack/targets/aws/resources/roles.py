@@ -102,8 +102,9 @@ def _users_deadline_role(cluster: ResolvedCluster) -> str:
 
 def _node_rights(cluster: ResolvedCluster, buckets: dict[str, bool], role: Role) -> list[Statement]:
     identity, partition = cluster.identity, partition_of(cluster)
+    end = "??????" if cluster.is_first_edition else "*"  # Each pool has a secret of its own.
     secret = _arn(
-        cluster, "secretsmanager", f"secret:{names.secret(identity.cluster_id, role)}-??????"
+        cluster, "secretsmanager", f"secret:{names.secret(identity.cluster_id, role)}-{end}"
     )
     rights = [
         _allow("secretsmanager:GetSecretValue", on=secret),
@@ -124,6 +125,13 @@ def _node_rights(cluster: ResolvedCluster, buckets: dict[str, bool], role: Role)
                 "ec2:DescribeInstances",
                 on="*",
             ),
+        ]
+    if role == "scheduler" and not cluster.is_first_edition:
+        # A launch into one zone is made with the caller's rights, but only by Auto Scaling.
+        indirect = {"Condition": {"Bool": {"aws:ViaAWSService": "true"}}}
+        rights += [
+            _allow("autoscaling:LaunchInstances", on=_group(cluster)),
+            _allow("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions", on="*") | indirect,
         ]
     if registry := names.registry_of(image := cluster.spec.image or ""):
         (account, region), path = registry, split(image)[0].partition("/")[2]
@@ -166,7 +174,8 @@ def _deadline_rights(cluster: ResolvedCluster) -> list[Statement]:
 
 
 def _group(cluster: ResolvedCluster) -> str:
-    return _arn(cluster, "autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{cluster.prefix}")
+    name = cluster.prefix if cluster.is_first_edition else f"{cluster.prefix}*"
+    return _arn(cluster, "autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
 
 
 def _arn(cluster: ResolvedCluster, service: str, resource: str, region: str | None = None) -> str:

@@ -50,9 +50,9 @@ def render(cluster: ResolvedCluster, role: Role, generation: str) -> str:
         cluster,
         role,
         generation=generation,
-        secret=names.secret(cluster.identity.cluster_id, role),
+        secret=names.secret(cluster.identity.cluster_id, role, cluster.group.pool),
         prepare=_PREPARE.format(
-            machine=SCHEDULER if role == "scheduler" else "worker-$instance",
+            machine=SCHEDULER if role == "scheduler" else f"{cluster.group.stem}-$instance",
             region=region,
             group=group,
             log_in=_LOG_IN.format(registry[1]) if registry else "true",

@@ -56,7 +56,8 @@ def declare(cloud: CloudContext) -> Accounts:
     def deleting_role(survey: Survey) -> Input[str]:
         if survey.edition == 1:  # With this one, a scheduler can protect itself from deletion.
             return "roles/compute.instanceAdmin.v1"
-        return custom_role("instance", "_end", "End a Dask scheduler", ["compute.instances.delete"])
+        permissions = ["compute.instances.delete", "compute.instances.get"]
+        return custom_role("instance", "_end", "End a Dask scheduler", permissions)
 
     pool = custom_role("pool", "", "Resize a pool of Dask workers", POOL_PERMISSIONS)
     deleting = cloud.survey.apply(deleting_role)

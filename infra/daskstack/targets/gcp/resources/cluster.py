@@ -10,7 +10,7 @@ from typing import Any
 import pulumi_gcp as gcp
 from pulumi import Input, Output, Resource, ResourceOptions
 
-from daskstack.components.arguments import ClusterArgs
+from daskstack.components.arguments import ClusterArgs, Declared
 from daskstack.components.gcp.removal import Removal
 from daskstack.model.codec import dumps
 from daskstack.model.machines import Role
@@ -19,6 +19,7 @@ from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster, gen
 from daskstack.targets.gcp import families, names
 from daskstack.targets.gcp.api import url
 from daskstack.targets.gcp.credentials import SCOPES
+from daskstack.targets.gcp.pool import ONE_ZONE
 from daskstack.targets.gcp.resources import accounts, network, user_data
 from daskstack.targets.gcp.resources.network import description
 
@@ -30,7 +31,7 @@ def provider(
     return gcp.Provider(name, region=region, project=project, opts=opts)
 
 
-def declare(args: ClusterArgs) -> Output[str]:
+def declare(args: ClusterArgs) -> Declared:
     return _Cluster(CloudContext(args, user_data.render, provider)).declare()
 
 
@@ -41,12 +42,16 @@ class _Cluster:
         self.cloud = cloud
         self.network, self.accounts = network.declare(cloud), accounts.declare(cloud)
 
-    def declare(self) -> Output[str]:
+    def declare(self) -> Declared:
         cloud = self.cloud
+        groups = list(map(cloud.of, cloud.groups))
         # The scheduler goes first, so that it cannot grow the group again.
         jobs = [
-            self._job("scheduler", "DELETE", _scheduler_path, _once),
-            self._job("workers", "POST", _emptied_group, _every_minute_after),
+            self._job(cloud, "scheduler", "DELETE", _scheduler_path, _once),
+            *(
+                self._job(its, "workers", "POST", _emptied_group, _every_minute_after)
+                for its in groups
+            ),
         ]
         ready = cloud.sweeper(
             Tier.MACHINES,
@@ -68,24 +73,32 @@ class _Cluster:
             path=cloud.derive(_instance_path, instance.instance_id),
         )
         scheduler = cloud.record_scheduler(host, instance.instance_id, removal)
-        template = self._template(cloud.node_config("worker", interface.network_ip))
-        pool = self._group(template, instance, scheduler)
-        change = cloud.derive(_group_change, template.self_link)
-        return cloud.record_pool(scheduler, template.name, after=[pool, ready], change=change)
+
+        secrets, generations, changes, pools = {}, {}, {}, []
+        for its in groups:
+            group, config = its.group, its.node_config("worker", interface.network_ip)
+            if not group.fallback:  # A pool's groups share its secret.
+                secrets[group.pool] = self._secret(its, "worker", config)
+            template = self._template(its, config, secrets[group.pool])
+            pools.append(self._group(its, template, instance, scheduler))
+            generations[group] = template.name
+            changes[group] = its.derive(_group_change, template.self_link)
+        return cloud.record_pools(scheduler, generations, [*pools, ready], changes)
 
     def _job(
         self,
+        cloud: CloudContext,
         title: str,
         method: str,
         path: Callable[[ResolvedCluster], str],
         cron: Callable[[float], str],
     ) -> Resource:
-        cloud, cutoff = self.cloud, self.cloud.derive(ResolvedCluster.cutoff)
+        title, cutoff = title + cloud.group.suffix, cloud.cutoff
         return gcp.cloudscheduler.Job(
             f"{cloud.name}-{title}",
             name=cloud.named(title),
             region=cloud.survey.timer_region,
-            description=cloud.derive(_describe_job),
+            description=cloud.derive(_describe_job, cloud.ends),
             paused=cutoff.apply(operator.not_),
             schedule=cutoff.apply(lambda when: cron(when or 0)),
             time_zone="Etc/UTC",
@@ -100,11 +113,11 @@ class _Cluster:
             ),
         )
 
-    def _secret(self, role: Role, config: Output[str]) -> list[Resource]:
-        cloud, name = self.cloud, f"{self.cloud.name}-{role}"
+    def _secret(self, cloud: CloudContext, role: Role, config: Output[str]) -> list[Resource]:
+        name, pool = f"{cloud.name}-{role}{cloud.group.suffix}", cloud.group.pool
         secret = gcp.secretmanager.Secret(
             name,
-            secret_id=cloud.identity.apply(partial(names.secret, role=role)),
+            secret_id=cloud.identity.apply(partial(names.secret, role=role, pool=pool)),
             replication={"user_managed": {"replicas": [{"location": cloud.identity.region}]}},
             labels=cloud.derive(_labels),
             annotations={"daskstack": cloud.derive(description)},
@@ -124,9 +137,8 @@ class _Cluster:
         )
         return [version, reader]
 
-    def _machine(self, role: Role, boot: Output[str]) -> dict[str, Any]:
+    def _machine(self, cloud: CloudContext, role: Role, boot: Output[str]) -> dict[str, Any]:
         """Return the arguments that an instance and a template share."""
-        cloud = self.cloud
         interface = {
             "subnetwork": self.network.subnet,
             "nic_type": "GVNIC",  # The newer families have no other.
@@ -150,7 +162,7 @@ class _Cluster:
 
     def _scheduler(self, ready: Resource) -> gcp.compute.Instance:
         cloud = self.cloud
-        secret = self._secret("scheduler", cloud.node_config("scheduler"))
+        secret = self._secret(cloud, "scheduler", cloud.node_config("scheduler"))
         return gcp.compute.Instance(
             f"{cloud.name}-scheduler",
             name=cloud.named("scheduler"),
@@ -172,13 +184,14 @@ class _Cluster:
                 replace_on_changes=["metadata"],
                 retain_on_delete=True,  # Removal deletes it instead.
             ),
-            **self._machine("scheduler", cloud.launch.user_data),
+            **self._machine(cloud, "scheduler", cloud.launch.user_data),
         )
 
-    def _template(self, config: Output[str]) -> gcp.compute.InstanceTemplate:
-        cloud = self.cloud
+    def _template(
+        self, cloud: CloudContext, config: Output[str], secret: list[Resource]
+    ) -> gcp.compute.InstanceTemplate:
         return gcp.compute.InstanceTemplate(
-            f"{cloud.name}-workers",
+            f"{cloud.name}-workers{cloud.group.suffix}",
             name_prefix=cloud.named(""),
             instance_description=cloud.derive(description),
             disks=[
@@ -194,30 +207,33 @@ class _Cluster:
             ],
             reservation_affinity=cloud.derive(_reservation),
             guest_accelerators=cloud.derive(_attached_gpus),
-            opts=cloud.options(*self._secret("worker", config)),
-            **self._machine("worker", cloud.user_data("worker", generation(config))),
+            opts=cloud.options(*secret),
+            **self._machine(cloud, "worker", cloud.user_data("worker", generation(config))),
         )
 
     def _group(
         self,
+        cloud: CloudContext,
         template: gcp.compute.InstanceTemplate,
         instance: gcp.compute.Instance,
         scheduler: Resource,
     ) -> Resource:
-        cloud, hardware = self.cloud, self.cloud.hardware("worker")
+        hardware, suffix = cloud.hardware("worker"), cloud.group.suffix
+        name = Output.concat(cloud.prefix, suffix)
         return gcp.compute.RegionInstanceGroupManager(
-            f"{cloud.name}-workers",
+            f"{cloud.name}-workers{suffix}",
             # This dependency replaces the group with the scheduler. The template is replaced then
             # too, and Google cannot delete a template that is in use.
-            name=Output.all(cloud.prefix, instance.instance_id, cloud.launch.manifest)[0],
+            name=Output.all(name, instance.instance_id, cloud.launch.manifest)[0],
             description=cloud.derive(description),
-            base_instance_name=cloud.named("worker"),
+            base_instance_name=cloud.named(cloud.group.stem),
             # Only a regional group can mix types, even in one zone.
             distribution_policy_zones=hardware.zones,
-            distribution_policy_target_shape="ANY",
+            distribution_policy_target_shape=cloud.by_edition(first="ANY", later=ONE_ZONE),
             instance_flexibility_policy=cloud.derive(_flexibility),
             versions=[{"name": hardware.types[0], "instance_template": template.self_link}],
-            target_size=cloud.spec.n_workers[0],
+            # The scheduler removes the machines of a group that it has not heard of yet.
+            target_size=0 if suffix else cloud.spec.n_workers[0],
             list_managed_instances_results="PAGINATED",
             # Only the scheduler replaces a machine, since only it knows who holds data.
             instance_lifecycle_policy={"default_action_on_failure": "DO_NOTHING"},
@@ -230,8 +246,11 @@ class _Cluster:
             },
             opts=cloud.options(
                 scheduler,
-                # The scheduler sets the size, and the WorkerPool applies `_group_change`.
-                ignore_changes=["targetSize", "versions", "instanceFlexibilityPolicy"],
+                # The scheduler sets the size and the shape. The WorkerPool applies `_group_change`.
+                ignore_changes=[
+                    *("targetSize", "distributionPolicyTargetShape"),
+                    *("versions", "instanceFlexibilityPolicy"),
+                ],
                 delete_before_replace=True,
             ),
         )
@@ -259,11 +278,11 @@ def _scheduler_path(cluster: ResolvedCluster) -> str:
 
 
 def _emptied_group(cluster: ResolvedCluster) -> str:
-    return f"{names.group(cluster.identity)}/resize?size=0"
+    return f"{names.group(cluster.identity, cluster.group.suffix)}/resize?size=0"
 
 
-def _describe_job(cluster: ResolvedCluster) -> str:
-    return names.description(cluster.identity, deadline=cluster.deadline())
+def _describe_job(cluster: ResolvedCluster, ends: float | None) -> str:
+    return names.description(cluster.identity, deadline=ends)
 
 
 def _once(when: float) -> str:

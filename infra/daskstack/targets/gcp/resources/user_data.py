@@ -70,7 +70,7 @@ def render(cluster: ResolvedCluster, role: Role, generation: str) -> str:
         cluster,
         role,
         generation=generation,
-        secret=names.secret(cluster.identity, role),
+        secret=names.secret(cluster.identity, role, cluster.group.pool),
         prepare=prepare + _DRIVER if gpus else prepare,
         options=shlex.join(options),
         finish=finish,
