@@ -52,7 +52,8 @@ def test_a_day_with_two_pools_spot_that_dries_up_and_a_cap(box, cloud):
         assert "Spent:</strong> $0." in cluster._repr_html_()
 
     before, shown, after = cloud.bill(), box.status(), cloud.bill()
-    assert 0.98 * before < shown["cost"]["so_far"] < 1.02 * after
+    unseen = 10 * shown["cost"]["hourly"] / 3600  # A machine counts until it is seen to be gone.
+    assert 0.98 * before < shown["cost"]["so_far"] < 1.02 * after + 3 * unseen
     assert shown["cost"]["hourly"] == pytest.approx(
         sum(m.hourly() for m in cloud.machines.values()), rel=1e-4
     )

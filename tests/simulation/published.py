@@ -29,7 +29,7 @@ AWS = {
     "t3.large": 0.0832,
 }
 
-GCP_DISKS = {"pd-balanced": 0.1, "hyperdisk-balanced": 0.08}
+GCP_DISKS = {"pd-balanced": 0.1, "hyperdisk-balanced": 0.17}  # With its default performance.
 GCP_SPOT_ADDRESS = 0.0025
 GCP = {  # On demand, and spot.
     "e2-standard-2": (0.06701142, 0.033508),

@@ -136,3 +136,25 @@ def test_bad_input_is_refused_by_name(pair, cause):
     with pytest.raises(ConfigError) as caught:
         schema.validate(schema.merge(text.from_pair(pair)))
     assert cause in str(caught.value)
+
+
+def test_a_new_cap_counts_what_a_larger_cluster_has_spent():
+    logged = Spending(5 * 3600, 300, 2.5)
+    budget = costs.renew(cloud_policy(n_workers=2, max_cost=320), None, logged, logged.time)
+    assert budget.worst.so_far == 300
+
+
+def test_the_time_of_a_cluster_that_is_made_smaller_moves_only_once_it_is():
+    large = costs.renew(cloud_policy(n_workers=[0, 10], max_cost=23), None, None, 0)
+    small = costs.renew(policy := cloud_policy(n_workers=1, max_cost=23), large, None, 0)
+    assert small.cutoff == large.cutoff
+    assert costs.renew(policy, small, Spending(6000, 3, 1.5), 6000).cutoff > 30_000
+
+
+@pytest.mark.parametrize(
+    ("target", "own"),
+    [("aws", {"worker_vm_types": ["p4d.24xlarge"]}), ("slurm", {"worker_gpu": 1})],
+)
+def test_a_pool_of_other_machines_does_not_inherit_their_price(target, own):
+    spec = schema.validate({"target": target, "hourly_price": 0.2, "pools": {"big": own}})
+    assert spec.by_pool["big"].hourly_price is None

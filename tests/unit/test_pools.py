@@ -3,6 +3,7 @@
 import pytest
 
 from daskstack import ConfigError
+from daskstack.targets.errors import NotFoundError
 from tests.unit.world import World
 
 GPUS = {"gpu": {"n_workers": [0, 2], "worker_gpu": 1}}
@@ -115,6 +116,27 @@ def test_machines_on_demand_leave_when_the_policy_becomes_spot_only():
     world.pool.sold_out = True
     world.run(60).pool.sold_out = False
     assert markets(world.up(spot_policy="spot").run(40)) == ["spot"] * 2
+
+
+def test_a_pool_goes_on_scaling_after_its_second_group_is_deleted():
+    def deleted(*_):
+        raise NotFoundError("There is no such group.")
+
+    world = World(n_workers=1, idle_timeout="none", **FALLBACK)
+    world.pool.sold_out = True
+    world.run(60).pool.sold_out = False
+    second = world.group(fallback=True)
+    second.keeps_listing = True
+    world.up(spot_policy="spot").run(40)
+    second.listing = second.resize = deleted
+    world.scale(2)
+    assert (markets(world.run(20)), world.complaints) == (["spot"] * 2, [])
+
+
+def test_a_removed_pool_is_gone_while_the_cloud_still_lists_its_ended_machines():
+    world = started(n_workers=1, pools={"big": {}})
+    world.group("big").keeps_listing = True
+    assert list(world.up(pools={"big": None}).run(20).controller.report().pools) == ["default"]
 
 
 @pytest.mark.parametrize(("target", "stays"), [("aws", True), ("local", False)])

@@ -58,6 +58,7 @@ class Pool:
         self.world, self.hosts, self.generation, self.group = world, {}, "first", group
         self._prefix = f"{group.stem}-" if group.suffix else "w"
         self.sold_out = False
+        self.keeps_listing, self._ended = False, []  # EC2 lists an instance for an hour after.
         self.quota, self.boot_seconds, self.room = 10**6, (4, 4), 10**12
         self.broken_generations, self.launched, self._refused = set(), 0, []
         self._numbers = itertools.count()
@@ -76,13 +77,14 @@ class Pool:
             )
             for h in self.hosts.values()
         ]
-        return Listing(self.generation, machines + self._refused)
+        return Listing(self.generation, machines + self._refused + self._ended)
 
     def resize(self, size, release):
         self._refused = []
         for machine in release:
             if host := self.hosts.pop(machine.name, None):
                 self.world.kill(host, "removed")
+                self._ended += [replace(machine, state="exited")] * self.keeps_listing
         while len(self.hosts) < size:
             name = f"{self._prefix}{next(self._numbers)}"
             if self.sold_out:

@@ -61,7 +61,7 @@ class BudgetProvider(StoredInputs):
         identity, policy, budget = identity_in(news), loads(news["policy"], Policy), None
         if policy.max_cost:
             before = loads_optional(_olds["budget"], Budget) if _olds else None
-            logged = backend_of(identity).spending(identity)
+            logged = backend_of(identity).spending(identity, required=not before)
             budget = costs.renew(policy, before, logged, time.time())
         return dynamic.CheckResult(news | {"budget": dumps(budget)}, [])
 

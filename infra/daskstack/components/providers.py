@@ -10,10 +10,11 @@ import secrets
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from pulumi import dynamic
 
 from daskstack import targets
@@ -23,8 +24,9 @@ from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import versions
 from daskstack.model.cluster import DEFAULT_POOL, Identity, Keys, Place, Policy, Runtime
 from daskstack.model.codec import dumps, loads
+from daskstack.model.costs import Budget
 from daskstack.model.labels import generation
-from daskstack.model.machines import KeeperConfig, Template, scheduler_runs
+from daskstack.model.machines import Group, KeeperConfig, Template, scheduler_runs
 from daskstack.model.messages import Report
 from daskstack.model.survey import Survey
 from daskstack.system import diagnostics, paths, startup
@@ -33,6 +35,7 @@ from daskstack.targets.keeper.backend import keeper_backend_of
 
 Props = dict[str, Any]
 
+CALL_SECONDS = 5
 LONGEST_DRAIN_SECONDS = 3600  # For a removed pool, with no start_timeout.
 _COUNTING_KEYS = {"rates", "scheduler_rate"}  # A scheduler that counts no money is not told these.
 
@@ -43,6 +46,7 @@ _KINDS: dict[str, Any] = {
     "runtime": Runtime,
     "survey": Survey,
     "settings": dict,
+    "budget": Budget,
 }
 
 
@@ -238,6 +242,10 @@ class SettingsProvider(Provider):
     replaced_by = ("identity", "runtime")
     updated_by = ("settings", "policy")
 
+    def needs_repair(self, olds: Props) -> bool:
+        stored = loads(olds["policy"], Policy)
+        return _as_told(stored, olds) != stored
+
     def create(self, props: Props) -> dynamic.CreateResult:
         # They differ only if an earlier, interrupted `up` made the scheduler.
         self._tell_scheduler(loads(props["runtime"], Runtime).policy, props)
@@ -252,7 +260,7 @@ class SettingsProvider(Provider):
 
     def _tell_scheduler(self, before: Policy, props: Props) -> None:
         identity, policy = identity_in(props), loads(props["policy"], Policy)
-        changes, route = policy.changes_since(before), route_in(props)
+        changes, route = policy.changes_since(_as_told(before, props)), route_in(props)
         if loads(props["runtime"], Runtime).manifest.node_version < 4:
             changes = {key: value for key, value in changes.items() if key not in _COUNTING_KEYS}
         if "deadline" in changes:
@@ -260,7 +268,19 @@ class SettingsProvider(Provider):
         if changes:
             route.call_until("policy", changes, timeout=policy.connect_timeout)
             backend_of(identity).record_deadline(identity, policy.deadline)
-            _await_departures(route, before, policy)
+        _await_departures(route, before, policy)
+
+
+def _as_told(stored: Policy, props: Props) -> Policy:
+    """Return a stored policy without the groups that an interrupted `up` began to remove."""
+    with suppress(DaskStackError):
+        if stored.pools or stored.fallback:
+            live = route_in(props).call("report", None, Report, CALL_SECONDS).policy.by_pool
+            kept = {name: its for name, its in stored.by_pool.items() if name in live}
+            return stored.with_pools(
+                {name: replace(its, fallback=live[name].fallback) for name, its in kept.items()}
+            )
+    return stored
 
 
 def _await_departures(route: Route, before: Policy, after: Policy) -> None:
@@ -271,9 +291,10 @@ def _await_departures(route: Route, before: Policy, after: Policy) -> None:
         for name, its in after.by_pool.items()
         if not its.fallback and before.by_pool.get(name, its).fallback
     ]
+    stems = tuple(Group(name, fallback=True).stem for name in spot_only)
 
     def have_left(report: Report) -> bool:
-        leaving = any(report.pools[name].outdated for name in spot_only)
+        leaving = any(machine.startswith(stems) for machine in report.machines)
         return not leaving and not removed & report.pools.keys()
 
     if not (names := ", ".join([*sorted(removed), *spot_only])):

@@ -71,10 +71,15 @@ def funded_until(max_cost: float, worst: Spending, lag: float) -> float:
 def settle(policy: Policy, before: Budget | None, logged: Spending | None, now: float) -> Budget:
     """Work out a cloud cluster's cutoff. `logged` is the last count that its scheduler made."""
     assert policy.max_cost
-    rate_so_far = before.worst.hourly if before else most_hourly(policy, logged)
-    known = [before.worst if before else Spending(policy.created, 0), *filter(None, [logged])]
-    spent = min(each.at(now, rate_so_far) for each in known)
-    worst = Spending(now, spent, most_hourly(policy, logged))
+    highest = most_hourly(policy, logged)
+    if before:
+        known = [before.worst, *filter(None, [logged])]
+        spent = min(each.at(now, before.worst.hourly) for each in known)
+    else:
+        spent = (logged or Spending(policy.created, 0)).at(now, highest)
+    # An `up` may stop after it has moved the cloud's timer, and before it has lowered the sizes.
+    rate = max(highest, before.planned if before else 0)
+    worst = Spending(now, max(spent, logged.so_far if logged else 0), rate)
     cutoff = math.floor(funded_until(policy.max_cost, worst, CLOUD_LAG_SECONDS))
     return Budget(policy.max_cost, most_hourly(policy), worst, cutoff)
 

@@ -87,7 +87,7 @@ class Autoscaler:
         return at_work < self.wanted and coming and not self.failures
 
     def is_empty(self) -> bool:
-        return not self.members and not self._lingering
+        return not self.members and not any(machine.state in ALIVE for machine in self._lingering)
 
     def outdated(self) -> int:
         """Count the machines that were made from an earlier template."""

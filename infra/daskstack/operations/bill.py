@@ -8,6 +8,7 @@ from daskstack.engine import state
 from daskstack.engine.state import Stack
 from daskstack.errors import DaskStackError
 from daskstack.model.costs import Spending, dollars
+from daskstack.model.machines import State, scheduler_runs
 from daskstack.operations import connection
 
 CLOUD_ENDS_SECONDS = 90  # How long after a cluster's time a cloud usually ends frozen machines.
@@ -45,8 +46,9 @@ def before_destroying(stack: Stack) -> str | None:
             return None
         target = stack.identity.target
         if not (spending := ask(stack)):
-            is_live = stack.is_live()
-            spending = None if is_live and targets.get(target).billed else read(stack, is_live)
+            machines = stack.backend.machines(stack.identity)
+            if not targets.get(target).billed or all(m.state == State.EXITED for m in machines):
+                spending = read(stack, scheduler_runs(machines))
         if spending:
             return f"{stack.name} cost {dollars(spending.so_far)}{terms(target)}."
     return None

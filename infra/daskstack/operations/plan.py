@@ -56,7 +56,7 @@ class Plan:
         if not policy.max_cost or targets.get(self.spec.target).has_keeper:
             costs.require_affordable(policy)
             return policy
-        logged = self.backend.spending(live.identity) if live else None
+        logged = self.backend.spending(live.identity, required=not live.budget) if live else None
         budget = costs.renew(policy, live.budget if live else None, logged, now)
         return replace(policy, cutoff=budget.cutoff)
 

@@ -142,7 +142,7 @@ class Spec(BaseModel):
     @classmethod
     def not_inherited(cls, own: Collection[str]) -> set[str]:
         """Return the top level's keys that would contradict a pool's own, and so are left out."""
-        return {"worker_processes"} if "worker_gpu" in own else set()
+        return {"worker_processes", "hourly_price"} if "worker_gpu" in own else set()
 
     @property
     def by_pool(self) -> dict[str, Self]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from daskstack.model.cluster import Policy
 from daskstack.model.machines import Machine, State
 from daskstack.model.messages import Listing
+from daskstack.targets.errors import NotFoundError
 
 SPOT_PATIENCE_SECONDS = 30
 
@@ -43,8 +44,14 @@ class WithFallback:
         return bool(self._filled or self._asked or (self.policy and self.policy.fallback))
 
     def listing(self) -> Listing:
-        first, second = self.spot.listing(), self._on_demand.listing()
         allowed = bool(self.policy and self.policy.fallback)
+        first = self.spot.listing()
+        try:
+            second = self._on_demand.listing()
+        except NotFoundError:
+            if allowed:
+                raise
+            self._filled, self._asked, second = [], 0, Listing("", [])  # `up` has deleted it.
         self._waiting = [m for m in first.machines if _is_unlaunched(m) and allowed]
         self._have = [machine for machine in first.machines if machine not in self._waiting]
         self._filled = second.machines
@@ -76,7 +83,8 @@ class WithFallback:
         try:
             self.spot.resize(wanted, ended + refused + queued[wanted - have :])
         finally:
-            self._on_demand.resize(self._asked, gone)
+            if self.is_needed:
+                self._on_demand.resize(self._asked, gone)
 
 
 def _is_unlaunched(machine: Machine) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any, TypeVar
 
-from daskstack.errors import ConfigError
+from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import events, versions
 from daskstack.model.cluster import Identity, Manifest, Place, Policy
 from daskstack.model.codec import Message, timestamp
@@ -88,9 +88,14 @@ class Backend(ABC):
     def events(self, identity: Identity, name: str) -> Iterator[Event]:
         return events.in_log(self.log(identity, name))
 
-    def spending(self, identity: Identity) -> Spending | None:
+    def spending(self, identity: Identity, required: bool = True) -> Spending | None:
         """Return the last count of the cluster's spending that its scheduler has logged."""
-        return events.last_spending(self.events(identity, SCHEDULER))
+        try:
+            return events.last_spending(self.events(identity, SCHEDULER))
+        except DaskStackError:
+            if required:
+                raise
+            return None
 
     def spent(self, identity: Identity) -> float:
         """Return what the cluster has cost under its earlier schedulers, if it has had any."""

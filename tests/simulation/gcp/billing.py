@@ -25,7 +25,9 @@ _GPUS["H100 80GB"] = (9.796551,)
 _MONTHLY = {
     "Balanced PD Capacity": published.GCP_DISKS["pd-balanced"],
     "Regional Balanced PD Capacity": 0.2,
-    "Hyperdisk Balanced Capacity in Iowa": published.GCP_DISKS["hyperdisk-balanced"],
+    "Hyperdisk Balanced Capacity in Iowa": 0.08,
+    "Hyperdisk Balanced IOPS in Iowa": 0.005,
+    "Hyperdisk Balanced Throughput in Iowa": 0.04,
     "SSD backed Local Storage": 0.08,
 }
 

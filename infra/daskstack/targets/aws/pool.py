@@ -107,17 +107,18 @@ class AwsPool:
             with suppress(InUseError):  # It is still being launched, and the next round will do.
                 _terminate(self.api, id, shrink=self._desired > 0)
                 self._desired = max(self._desired - 1, 0)
-        if self._zone and size > self._desired:
-            self._launch_in(self._zone, size)
+                self._members.remove(id)
+        if self._zone:  # Protected members may outnumber the desired size.
+            self._launch_in(self._zone, size - max(self._desired, len(self._members)))
         if size != self._desired:
             action = "autoscaling.set_desired_capacity"
             self.api.call(action, AutoScalingGroupName=self._name, DesiredCapacity=size)
 
-    def _launch_in(self, zone: str, size: int) -> None:
+    def _launch_in(self, zone: str, missing: int) -> None:
         """Grow in one zone, as far as that works. A higher desired size would use every zone."""
         action = "autoscaling.launch_instances"
         try:
-            while self.api.has(action) and (count := min(size - self._desired, LAUNCHES_AT_ONCE)):
+            while (count := min(missing, LAUNCHES_AT_ONCE)) > 0 and self.api.has(action):
                 reply = self.api.call(
                     action,
                     AutoScalingGroupName=self._name,
@@ -126,7 +127,7 @@ class AwsPool:
                     ClientToken=str(uuid.uuid4()),
                 )
                 launched = sum(len(each["InstanceIds"]) for each in reply.get("Instances", []))
-                self._desired += launched
+                self._desired, missing = self._desired + launched, missing - launched
                 if launched < count:
                     return
         except DaskStackError as error:

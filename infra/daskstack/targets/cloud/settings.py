@@ -157,9 +157,10 @@ class VmSpec(CloudSpec):
 
     @classmethod
     def not_inherited(cls, own: Collection[str]) -> set[str]:
+        about_the_type = {*_BY_NAME, "worker_processes", "hourly_price"}
         if _BY_NAME.intersection(own):
-            return {*_BY_NAME, *_BY_NEED, "worker_processes"}
-        return {*_BY_NAME, "worker_processes"} if _BY_NEED.intersection(own) else set()
+            return about_the_type | _BY_NEED
+        return about_the_type if _BY_NEED.intersection(own) else set()
 
     def costlier_than(self, old: Self) -> list[str]:
         larger = self.worker_disk_size > old.worker_disk_size

@@ -13,6 +13,8 @@ COMPUTE_ENGINE = "6F81-5844-456A"
 
 _FIELDS = "nextPageToken,skus(description,category/usageType,serviceRegions,pricingInfo)"
 _SHARED_CORES = {"e2-micro": 0.25, "e2-small": 0.5, "e2-medium": 1}
+# For each GiB, Google provisions 6 IOPS and 1.5 MiB/s beyond what is free, and bills them.
+_HYPERDISK = {"hyperdisk capacity": 1, "hyperdisk iops": 6, "hyperdisk throughput": 1.5}
 # What to call a SKU, by its description without the market and the place. Whatever is premium,
 # reserved, committed or sole-tenant says so, and matches none.
 _PARTS = {
@@ -22,7 +24,7 @@ _PARTS = {
     r"compute optimized(?: instance)? (core|ram)": r"c2 \1",
     r"nvidia (?:tesla )?([\w ]+) gpu": r"gpu \1",
     r"balanced pd capacity": "pd-balanced",
-    r"hyperdisk balanced capacity": "hyperdisk-balanced",
+    r"hyperdisk balanced (capacity|iops|throughput)": r"hyperdisk \1",
     r"ssd backed local storage": "local disk",
     r"external ip charge on a (?:standard )?vm": "address",
 }
@@ -48,7 +50,11 @@ class GcpPrices(PriceList):
         }
 
     def disk(self, vm: MachineType) -> float | None:
-        return self._one(families.disk_type(vm.name))
+        if families.disk_type(vm.name) == "pd-balanced":
+            return self._one("pd-balanced")
+        unit = self._look_up(_HYPERDISK, self._catalog)
+        is_priced = _HYPERDISK.keys() <= unit.keys()
+        return sum(unit[part] * n for part, n in _HYPERDISK.items()) if is_priced else None
 
     def address(self, spot: bool) -> float | None:
         return self._one("spot address" if spot else "address")
