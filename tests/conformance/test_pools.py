@@ -53,6 +53,7 @@ def test_a_pool_comes_follows_its_tasks_and_goes_and_the_cap_holds_when_all_is_f
     spent = box.status()["cost"]["so_far"]
     assert "too little" in box.up(max_cost=round(spent / 2), status=None).stderr
     box.up(max_cost=(cap := round(box.status()["cost"]["so_far"]) + 120))
+    until(lambda: box.status()["cost"]["so_far"] > cap - 110)  # By then heartbeats have told all.
     spent, frozen = box.status()["cost"]["so_far"], time.time()
     box.kill_keeper()
     for machine in plain:

@@ -20,8 +20,8 @@ class Limits:
     """Watches one cluster's time and money.
 
     A cloud is given the time at which to end a capped cluster, and we cannot move that. With no
-    cloud, `funded_until` is that time. It only moves later, so a node that stops hearing of it
-    ends too early, and never too late.
+    cloud, `funded_until` is that time. Under one cap it only moves later, so a node that stops
+    hearing of it ends too early, and never too late.
     """
 
     def __init__(self, cluster: str, on_cloud: bool) -> None:
