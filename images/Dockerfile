@@ -16,7 +16,7 @@ FROM ${BASE} AS layer
 ADD layer.tar /
 
 FROM layer AS node
-ENV PATH=/opt/daskstack/project/bin:/opt/daskstack/packages/bin:${PATH} \
+ENV PATH=/opt/daskstack/project/bin:/opt/daskstack/packages/bin:/opt/daskstack/conda/bin:${PATH} \
     PYTHONPATH=/opt/daskstack/project:/opt/daskstack/packages \
     PYTHONUNBUFFERED=1 \
     HOME=/home/dask \

@@ -1,5 +1,6 @@
 """Dask clusters as Pulumi stacks."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from daskstack.errors import ConfigError, DaskStackError, VersionMismatchError
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from daskstack.cluster import Cluster
 
 __all__ = ["Cluster", "ConfigError", "DaskStackError", "VersionMismatchError"]
+
+if sys.platform == "win32":
+    raise ImportError("daskstack runs on Linux and macOS. On Windows, install it in WSL.")
 
 
 def __getattr__(name: str) -> object:

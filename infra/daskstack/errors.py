@@ -16,9 +16,9 @@ class VersionMismatchError(DaskStackError):
 
 
 class MissingExtraError(ConfigError):
-    def __init__(self, target: str, extra: str, module: str | None) -> None:
+    def __init__(self, feature: str, extra: str, module: str | None) -> None:
         super().__init__(
-            f"target {target} needs {module}, which is not installed. "
+            f"{feature} needs {module}, which is not installed. "
             f"Add it with: pip install 'daskstack[{extra}]'"
         )
 

@@ -11,6 +11,7 @@ from distributed import wait
 from daskstack import Cluster
 from daskstack.engine import state
 from daskstack.targets.batch import jobs
+from daskstack.targets.keeper.backend import free_endpoint
 from tests.conftest import available, on
 from tests.harness import until
 from tests.harness.data import load
@@ -206,3 +207,35 @@ def test_the_queue_is_polled_once_for_all_jobs(box, monkeypatch):
     monkeypatch.setattr(jobs, "time", SimpleNamespace(time=time.time().__float__))
     assert {len(backend.machines(identity)) for _ in range(50)} == {21}
     assert calls.read_text().split() == ["qselect", "qstat"]
+
+
+@on("pbs", also=["slurm", "lsf"])
+def test_a_strict_site_with_a_launcher_fixed_ports_and_short_names(box, start):
+    port = free_endpoint().port
+    box.environment |= {"TOKEN": "hunter2", "DASK_TEMPORARY_DIRECTORY": str(box.temp / "big")}
+    strict = {"scheduler_port": port, "worker_ports": "32100:32150", "short_job_names": True}
+    cluster, client = start(n_workers=1, job_launcher="env LAUNCHED=yes", **strict)
+    (worker,) = client.scheduler_info()["workers"].values()
+    assert cluster.scheduler_address.endswith(f":{port}")
+    for address in (worker["nanny"], *client.nthreads()):
+        assert 32100 <= int(address.rpartition(":")[2]) <= 32150
+    assert worker["local_directory"].startswith(str(box.temp / "big"))
+    assert client.gather(client.map(os.getenv, ["LAUNCHED", "TOKEN"])) == ["yes", "hunter2"]
+    (job,) = box.ids("worker")
+    assert len(dict(box.target.jobs(box))[job]) == 15
+    assert not [path for path in box.folder.glob("queue/*") if "hunter2" in path.read_text()]
+    box.destroy()
+    assert (box.leftovers(), job in dict(box.target.jobs(box))) == ([], False)
+
+
+@pytest.mark.thorough
+@on("slurm")
+def test_a_worker_leaves_before_the_limit_that_its_job_really_has(box, start):
+    _, client = start(n_workers=1, job_extra_directives=["--time=1"])
+    held, first = client.scatter("kept"), box.ids("worker")
+    until(lambda: not first & {machine["id"] for machine in box.status()["machines"]})
+    assert (client.gather(held), box.events("drain")[0]) == (
+        "kept",
+        "leaving: it is near its walltime",
+    )
+    assert box.events("machine-lost") == []

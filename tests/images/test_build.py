@@ -324,3 +324,14 @@ def test_a_new_environment_runs_its_own_package_from_a_wheel(docker_box):
     assert "after the image was built: iniconfig. To add" in ran.stderr
     daskstack("destroy", box.name, "--yes")
     assert box.leftovers() == []
+
+
+def test_a_broken_credential_helper_stops_no_build(docker_box):
+    (keys := docker_box.folder / "keys").mkdir()
+    (keys / "config.json").write_text(json.dumps({"credHelpers": {"127.0.0.1:9": "expired"}}))
+    (helper := keys / "docker-credential-expired").write_text("#!/bin/sh\necho expired; exit 1")
+    helper.chmod(0o755)
+    wheel = make_wheel(docker_box.folder, docker_box.name, "1.0")
+    (docker_box.folder / "r.txt").write_text(str(wheel))
+    broken = {"DOCKER_CONFIG": str(keys), "PATH": f"{keys}:{docker_box.environment['PATH']}"}
+    assert "sha256:" in build(docker_box, environment=broken, requirements="[cpu, r.txt]").stdout

@@ -2,7 +2,8 @@
 
     queue.py FOLDER COMMAND [ARGUMENT]...
 
-A job is FOLDER/ID.json while it lasts. In the queue `closed` it waits for ever.
+A job is FOLDER/ID.json while it lasts. In the queue `closed` it waits for ever. A job gets only a
+login's variables unless it was submitted with all, and then anyone can read them.
 """
 
 import getopt
@@ -23,6 +24,8 @@ COMMANDS = {
 }
 MINUTES = {"normal": 2880, "short": 2, "closed": 2880}
 KILL_SECONDS = 10
+EXITING_SECONDS = 2  # PBS keeps a job in state E for its epilogue.
+LOGIN = ("HOME", "USER", "LOGNAME", "TEST_BOX")
 
 
 def jobs():
@@ -36,12 +39,14 @@ def directives(script, prefix):
     return [word for line in lines for word in shlex.split(line)]
 
 
-def submit(script, name, queue, minutes, output, variable, suffix=""):
+def submit(script, name, queue, minutes, output, variable, exported, suffix=""):
     with (FOLDER / "ids").open("a") as ids:
         ids.write(".")
         ids.flush()
         id = f"{ids.tell()}{suffix}"
     job = {"id": id, "name": name, "queue": queue, "waiting": queue == "closed"}
+    job |= {"minutes": minutes, "variables": dict(os.environ) if exported else {}}
+    login = {name: os.environ[name] for name in LOGIN if name in os.environ}
     (FOLDER / f"{id}.sh").write_text(script)
     (FOLDER / f"{id}.json").write_text(json.dumps(job))
     if not job["waiting"]:
@@ -49,6 +54,7 @@ def submit(script, name, queue, minutes, output, variable, suffix=""):
         subprocess.Popen(
             [sys.executable, "-IS", __file__, FOLDER, *command],
             start_new_session=True,
+            env={"PATH": os.defpath} | login | job["variables"],
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
         )
     return id
@@ -82,7 +88,14 @@ def execute(id, variable, minutes, output):
     with suppress(subprocess.TimeoutExpired):
         shell.wait(KILL_SECONDS)
     send(signal.SIGKILL)
+    if variable == "PBS_JOBID":
+        (FOLDER / f"{id}.exiting").touch()
+        time.sleep(EXITING_SECONDS)
     (FOLDER / f"{id}.json").unlink()
+
+
+def is_exiting(id):
+    return (FOLDER / f"{id}.exiting").exists()
 
 
 def cancel(ids, unknown):
@@ -92,7 +105,10 @@ def cancel(ids, unknown):
             (FOLDER / f"{id}.json").unlink()
         else:
             (FOLDER / f"{id}.cancel").touch()
-    sys.exit("\n".join(unknown.format(id) for id in ids if id not in known) or None)
+    complaints = [unknown.format(id) for id in ids if id not in known]
+    exiting = filter(is_exiting, known.keys() & set(ids))
+    complaints += [f"qdel: Request invalid for state of job {id}" for id in exiting]
+    sys.exit("\n".join(complaints) or None)
 
 
 def qsub(*arguments):
@@ -101,13 +117,16 @@ def qsub(*arguments):
     options, resources = dict(listed), ",".join(value for key, value in listed if key == "-l")
     if (queue := options.get("-q", "normal")) not in MINUTES:
         sys.exit("qsub: Unknown queue")
-    hours, minutes = map(int, re.search(r"walltime=(\d+):(\d\d):00", resources).groups())
+    hours, minutes = map(int, re.findall(r"walltime=(\d+):(\d\d):00", resources)[-1])
     if (walltime := 60 * hours + minutes) > MINUTES[queue]:
         sys.exit("qsub: Job violates queue and/or server resource limits")
-    print(submit(script, options["-N"], queue, walltime, options["-o"], "PBS_JOBID", ".head"))
+    job = options["-N"], queue, walltime, options["-o"]
+    print(submit(script, *job, "PBS_JOBID", "-V" in options, ".head"))
 
 
-def qselect(_option, _user):
+def qselect(_option, _user, *elsewhere):
+    if elsewhere:
+        sys.exit(f"qselect: cannot connect to server {elsewhere[1][1:]} (errno=15008)")
     print(*(job["id"] for job in jobs()), sep="\n")
 
 
@@ -119,11 +138,16 @@ def qstat(*arguments):
             sys.exit(f"qstat: Unknown queue {arguments[2]}")
         walltime = f"{limit // 60:02}:{limit % 60:02}:00"
         return print(f"Queue: {arguments[2]}\n    resources_max.walltime = {walltime}\n")
+    if arguments[0] == "-x":
+        sys.exit("qstat: PBS is not configured to maintain job history")
     known = {job["id"]: job for job in jobs()}
     for job in filter(None, map(known.get, arguments[1:])):
         name = f"    Job_Name = {job['name']}"
         state = "Q\n    comment = Not Running: Queue not started." if job["waiting"] else "R"
-        print(f"Job Id: {job['id']}\n{name[:60]}\n\t{name[60:]}\n    job_state = {state}\n")
+        state = "E" if is_exiting(job["id"]) else state
+        print(f"Job Id: {job['id']}\n{name[:60]}\n\t{name[60:]}\n    job_state = {state}")
+        print("    Resource_List.walltime = {:02}:{:02}:00".format(*divmod(job["minutes"], 60)))
+        print("    Variable_List =", ",".join(map("=".join, job["variables"].items())), "\n")
     unknown = [id for id in arguments[1:] if id not in known]
     sys.exit("\n".join(f"qstat: Unknown Job Id {id}" for id in unknown) or None)
 
@@ -136,23 +160,26 @@ def bsub(*arguments):
     script = sys.stdin.read()
     words = [word for word in [*directives(script, "#BSUB"), *arguments] if word != "-rn"]
     options = dict(zip(words[::2], words[1::2], strict=True))
-    assert options.keys() <= {"-J", "-M", "-P", "-R", "-W", "-gpu", "-n", "-o", "-q"}
+    assert options.keys() <= {"-J", "-M", "-P", "-R", "-W", "-env", "-gpu", "-n", "-o", "-q"}
     if (queue := options.get("-q", "normal")) not in MINUTES:
         sys.exit(f"{queue}: No such queue. Job not submitted.")
     hours, minutes = map(int, options["-W"].split(":"))
     if (walltime := 60 * hours + minutes) > MINUTES[queue]:
         sys.exit("RUNLIMIT: Cannot exceed queue's hard limit(s). Job not submitted.")
-    id = submit(script, options["-J"], queue, walltime, options["-o"], "LSB_JOBID")
+    exported = options.get("-env", "all") != "none"
+    id = submit(script, options["-J"], queue, walltime, options["-o"], "LSB_JOBID", exported)
     print(f"Job <{id}> is submitted to queue <{queue}>.")
 
 
-def bjobs(_noheader, _option, columns):
-    assert columns == "jobid stat job_name pend_reason delimiter='|'"
+def bjobs(_noheader, _option, columns, id=None):
+    if id:
+        sys.exit(f"Job <{id}> is not found")
+    assert columns == "jobid stat runtimelimit job_name pend_reason delimiter='|'"
     for job in (found := list(jobs())):
         state, why = "RUN", "-"
         if job["waiting"]:
             state, why = "PEND", "The queue is inactivated by the administrator"
-        print(job["id"], state, job["name"], why, sep="|")
+        print(job["id"], state, f"{job['minutes']:.1f}/head", job["name"], why, sep="|")
     sys.exit(None if found else "No unfinished job found")
 
 
@@ -164,7 +191,7 @@ def bqueues(_long, *names):
     for name in names or MINUTES:
         if name not in MINUTES:
             sys.exit(f"{name}: No such queue")
-        default = "  This is the default queue." if name == "normal" else ""
+        default = "  This is one of the default queues." if name == "normal" else ""
         print(f"QUEUE: {name}\n  -- A queue.{default}\n\n RUNLIMIT\n {MINUTES[name]:.1f} min\n")
 
 

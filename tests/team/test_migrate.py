@@ -3,6 +3,8 @@ import importlib.metadata
 import pytest
 import yaml
 
+from daskstack.operations.migrate import SECTIONS
+from daskstack.operations.migrate import migrate as convert
 from daskstack.settings import schema, text
 from daskstack.settings.migration import translate
 
@@ -91,3 +93,58 @@ def test_what_we_would_refuse_is_left_out_with_the_reason():
     assert result.settings == {"target": "gcp", "zone": "us-east1-c"}
     assert "at least 30GiB" in result.left_out["filesystem_size"]
     assert "not of the kind" in result.left_out["instance_labels"]
+
+
+@pytest.mark.parametrize(
+    ("target", "theirs", "ours", "warning"),
+    [
+        (
+            "slurm",
+            "job-extra: {--constraint=fat}",
+            {"job_extra_directives": ["--constraint=fat"]},
+            "",
+        ),
+        (
+            "pbs",
+            "env-extra: {module load a, b}",
+            {"job_script_prologue": ["module load a", "b"]},
+            "",
+        ),
+        ("slurm", "cores: 1, job-cpu: 12", {"worker_cpu": "12", "worker_threads": "1"}, ""),
+        (
+            "slurm",
+            "job-mem: 30GB, job-extra: [-N 1]",
+            {"job_directives_skip": ["--mem"], "job_extra_directives": ["-N 1", "--mem=30GB"]},
+            "",
+        ),
+        (
+            "pbs",
+            "resource-spec: 'select=1:ngpus=1'",
+            {"job_directives_skip": ["select="], "job_extra_directives": ["-l select=1:ngpus=1"]},
+            "",
+        ),
+        ("lsf", "lsf-units: mb", {}, ""),
+        ("lsf", "python: go --one /env/python", {"job_launcher": "go --one"}, "launcher is kept"),
+        (
+            "slurm",
+            "scheduler-options: {port: 41000}, worker-extra-args: [--worker-port, '41001:41050']",
+            {"scheduler_port": "41000", "worker_ports": "41001:41050"},
+            "",
+        ),
+        ("aws", "env_vars: {A: b, EXTRA_PIP_PACKAGES: c}", {"environ": {"A": "b"}}, "requirements"),
+        (
+            "aws",
+            "subnet_id: subnet-1, use_private_ip: true",
+            {"subnets": "subnet-1", "private": "true"},
+            "refused until you finish them: private needs a network",
+        ),
+        ("gcp", "public_ingress: false", {"network": "default", "private": "true"}, ""),
+    ],
+)
+def test_the_request_stays_the_same(tmp_path, monkeypatch, capsys, target, theirs, ours, warning):
+    package, name = SECTIONS[target].split(".")
+    (tmp_path / "dask.yaml").write_text(f"{package}: {{{name}: {{{theirs}}}}}")
+    monkeypatch.setattr("dask.config.paths", [str(tmp_path)])
+    assert text.from_file(convert(target), "") == {"target": target} | ours
+    said = capsys.readouterr().err
+    assert (warning in said, bool(said)) == (True, bool(warning))

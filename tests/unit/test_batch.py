@@ -1,25 +1,153 @@
 """What the batch systems' commands say, and the headers that we write for them."""
 
+import json
+import os
 import random
+import subprocess
 from importlib import import_module
 from unittest import mock
 
 import pytest
 
-from daskstack import DaskStackError
-from daskstack.model.cluster import Keys
+from daskstack import ConfigError, DaskStackError
+from daskstack.model.cluster import Identity, Keys
 from daskstack.settings import schema
-from daskstack.targets.batch import script
+from daskstack.system import paths
+from daskstack.targets.batch import preflight, script
+from daskstack.targets.batch.header import Header
+from daskstack.targets.batch.jobs import Jobs
 from daskstack.targets.batch.lsf import Lsf
 from daskstack.targets.batch.pbs import Pbs
 from daskstack.targets.batch.slurm import Slurm
 
 
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Puts shell scripts in place of a batch system's commands. Returns the file of their calls."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def install(**scripts):
+        for name, text in ({"scontrol": "echo ClusterName = home"} | scripts).items():
+            (tmp_path / name).write_text(
+                f'#!/bin/sh\necho {name} "$@" >>{tmp_path}/calls\n{text}\n'
+            )
+            (tmp_path / name).chmod(0o755)
+        return tmp_path / "calls"
+
+    return install
+
+
+def spec_of(**settings):
+    return schema.validate({"target": "slurm"} | settings)
+
+
+def header_of(system, spec):
+    return Header(system, spec.template("worker", Keys("", "", "")), 60)
+
+
+def jobs_in(folder):
+    (folder / "jobs").mkdir()
+    return Jobs(Slurm(), Identity("ab" * 8, "etl", "slurm", "", "", 1, str(folder)))
+
+
 @pytest.mark.parametrize(
-    "said", ["4211;east\n", "warning: m100 is busy\n4211\n", "Submitted batch job 4211"]
+    ("said", "id"),
+    [
+        ("6", "6"),
+        ("6;east", "6;east"),
+        ("Submitted batch job 6 on cluster home", "6"),
+        ("Hours left:\n730\n6", "6"),
+        ("6\nHours left:\n730", "6"),
+        ("Thank you.", "6"),
+    ],
 )
-def test_the_id_is_found_in_what_sbatch_says(said):
-    assert Slurm().job_id(said) == "4211"
+def test_a_jobs_id_is_confirmed_by_its_name(commands, tmp_path, said, id):
+    row = f"6|PENDING|Priority|1:00:00|dask.{'ab' * 8}.1.worker-1.etl"
+    commands(sbatch=f"echo '{said}'", squeue=f"echo '{row}'; echo '730|RUNNING|None|1:00|other'")
+    template = spec_of().template("worker", Keys("", "", ""))
+    assert jobs_in(tmp_path).submit("worker-1", "", template, None) == id
+
+
+def test_jobs_are_listed_and_cancelled_on_the_cluster_that_took_them(commands, tmp_path):
+    there = 'case "$1" in --clusters=east) echo "6|PENDING|Priority|2:00|x";; esac'
+    calls = commands(sbatch="echo '6;east'", squeue=there, scancel="")
+    jobs, template = jobs_in(tmp_path), spec_of().template("worker", Keys("", "", ""))
+    jobs.record("worker-1", jobs.submit("worker-1", "", template, None), "", 60)
+    assert [(m.id, m.state) for m in jobs.machines()] == [("6;east", "queued")]
+    assert json.loads((tmp_path / "jobs/worker-1.walltime").read_text())[1] == 108
+    Slurm().cancel([job.id for job in jobs.listed()])
+    assert "scancel --quiet --clusters=east 6" in calls.read_text()
+
+
+@pytest.mark.parametrize("directive", ["-M east", "--clusters=home,east", "-N 1 -Meast"])
+def test_a_cluster_that_cannot_be_listed_is_refused(commands, directive):
+    commands(squeue="echo 'There is a problem talking to the database' >&2; exit 1")
+    header = header_of(Slurm(), spec_of(job_extra_directives=directive))
+    with pytest.raises(ConfigError, match="Jobs would go to east"):
+        preflight.try_out(Slurm(), header, str(header))
+
+
+def test_a_refused_header_is_shown_and_a_prefix_is_not_doubled(commands):
+    commands(sbatch="echo Invalid feature >&2; exit 1")
+    header = header_of(Slurm(), spec_of(job_extra_directives="#SBATCH --constraint=none"))
+    with pytest.raises(ConfigError, match=r"(?s)Invalid feature.*\n#SBATCH --constraint=none\n"):
+        preflight.try_out(Slurm(), header, str(header))
+
+
+def test_the_shells_defaults_are_shown_and_never_beat_a_setting(commands, monkeypatch):
+    for name, value in {"ACCOUNT": "old", "QOS": "high", "TIMELIMIT": "2", "WAIT": "1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    header = header_of(Slurm(), spec := spec_of(account="new"))
+    assert ["--qos=high" in str(header), "old" in str(header)] == [True, False]
+    (warning,) = preflight.check_header(header, spec, is_live=False)
+    assert "SBATCH_ACCOUNT, SBATCH_TIMELIMIT, SBATCH_WAIT" in warning
+    assert "--account=old" in str(header_of(Slurm(), spec_of()))
+    commands(sbatch="echo ${SBATCH_ACCOUNT-unset}")
+    assert Slurm().submit("", "name", "out", None) == "unset\n"
+
+
+@pytest.mark.parametrize(
+    ("system", "key", "directive"),
+    [
+        (Slurm(), "walltime", "--time=1"),
+        (Slurm(), "account", "-A other"),
+        (Pbs(), "walltime", "-l place=excl,walltime=1:00:00"),
+        (Lsf(), "queue", "-q other"),
+    ],
+)
+def test_a_directive_that_would_overrule_a_setting_is_refused(system, key, directive):
+    spec = spec_of(job_extra_directives=[directive, "--time-min=1"], **{key: "1h"})
+    with pytest.raises(ConfigError, match=f"^{key} is set, but `{directive}`[^\n]*$"):
+        preflight.check_header(header_of(system, spec), spec, is_live=False)
+    assert preflight.check_header(header_of(system, spec), spec, is_live=True)
+
+
+@pytest.mark.parametrize(("system", "skip"), [(Slurm(), "-n"), (Lsf(), "-M")])
+def test_skipping_an_option_keeps_a_name_that_holds_it(system, skip):
+    spec = spec_of(account="lab-north-MAPS", queue="gpu-normal", job_directives_skip=skip)
+    header = str(header_of(system, spec))
+    assert ["lab-north" in header, "gpu-normal" in header, f" {skip} " in header] == [1, 1, 0]
+    spec = spec_of(account="lab", job_directives_skip=["-A", "-P"])
+    assert "account is set" in preflight.check_header(header_of(system, spec), spec, False).pop()
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [('LSF_UNIT_FOR_LIMITS="MB"', "2000"), ("LSF_UNIT_FOR_LIMITS = GB", "2"), ("", "2000MB")],
+)
+def test_lsfs_unit_is_never_guessed(monkeypatch, tmp_path, line, limit):
+    monkeypatch.setenv("LSF_ENVDIR", str(tmp_path))
+    (tmp_path / "lsf.conf").write_text(line)
+    assert f"#BSUB -M {limit}\n" in str(header_of(Lsf(), spec_of()))
+
+
+def test_a_job_gets_variables_and_functions_as_they_were(tmp_path):
+    given = {"A": "it's $(false)\n\udcff", "PBS_JOBID": "old", "UID": "7", "not a name": ""}
+    given["BASH_FUNC_module%%"] = "() {  echo loaded $1\n}"
+    file = paths.write_private(tmp_path / "env", script.exports(given))
+    command = ["bash", "-ec", f'. {file}; bash -c "module it"; printf %s "$A$PBS_JOBID"']
+    said = subprocess.check_output(command, env={"PBS_JOBID": "new", "PATH": os.defpath})
+    assert said == b"loaded it\nit's $(false)\n\xffnew"
 
 
 @pytest.mark.parametrize(
@@ -90,8 +218,8 @@ def test_our_headers_are_those_of_dask_jobqueue(system, monkeypatch, tmp_path):
     monkeypatch.setenv("LSF_ENVDIR", str(tmp_path))
     monkeypatch.setenv("PBS_ACCOUNT", "from-the-shell")
     for _ in range(100):
-        unit = chance.choice(["", "LSF_UNIT_FOR_LIMITS=MB", "#LSF_UNIT_FOR_LIMITS=GB"])
-        (tmp_path / "lsf.conf").write_text(f"LSF_VERSION=10\n{unit}\n")
+        unit = chance.choice(["LSF_UNIT_FOR_LIMITS=KB", "LSF_UNIT_FOR_LIMITS=MB"])
+        (tmp_path / "lsf.conf").write_text(f"{unit}\n#LSF_UNIT_FOR_LIMITS=GB\n")
         settings = {
             "queue": chance.choice([None, "long"]),
             "account": chance.choice([None, "0123"]),
@@ -103,11 +231,11 @@ def test_our_headers_are_those_of_dask_jobqueue(system, monkeypatch, tmp_path):
         given = schema.merge(settings, {"target": target, "job_extra_directives": "--extra"})
         template = schema.validate(given).template("worker", Keys("", "", ""))
         minutes = chance.randrange(1, 10_000)
-        ours = script.header(system, template, minutes)
+        ours = str(Header(system, template, minutes))
         assert ours == jobqueue_header(target, settings, minutes)
 
 
 def test_a_job_that_slurm_has_not_looked_at_waits_for_something_with_a_name():
-    listing = "1|PENDING|None|a\n2|PENDING|Priority|b\n3|RUNNING|None|c\n"
+    listing = "1|PENDING|None|1:00|a\n2|PENDING|Priority|1:00|b\n3|RUNNING|None|UNLIMITED|c\n"
     with mock.patch.object(Slurm, "run", return_value=listing):
         assert [job.waiting for job in Slurm().jobs()] == ["just submitted", "Priority", ""]

@@ -1,12 +1,13 @@
 """Each target's record, and what each of its settings declares about itself."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from daskstack import targets
+from daskstack import ConfigError, targets
 from daskstack.model.cluster import Keys
 from daskstack.model.machines import ROLES
 from daskstack.settings import schema
-from daskstack.settings.models import ImageSpec
 from daskstack.settings.traits import Effect
 from daskstack.targets.protocol import Backend, Registry
 
@@ -14,7 +15,7 @@ EVERY_SETTING = [(name, key) for name, model in schema.MODELS.items() for key in
 # Each key is set to the first of these that it accepts, and that is not its default.
 SAMPLES = [
     *(3, "2h", "200GB", "yes", "spot", "198.51.100.0/24", "something", {"a": "b"}),
-    *({"a": 1}, {"a": {}}),
+    *({"a": 1}, {"a": {}}, "apptainer", "41000:41050"),
     {"scheduler": "a", "worker": "b", "deadline": "c"},
     *("arn:aws:iam::1:policy/a", "arn:aws:kms:here:1:key/a", "roles/a"),
     "projects/a/locations/b/keyRings/c/cryptoKeys/d",
@@ -27,7 +28,6 @@ def test_a_record_agrees_with_its_parts(target):
     backend = target.load(target.backend)
     assert issubclass(backend, Backend)
     assert issubclass(backend, Registry) == bool(target.registry)
-    assert issubclass(schema.MODELS[target.name], ImageSpec) == target.runs_image
     assert bool(target.pool) == bool(target.instance)
     for part in filter(None, [target.pool, target.instance, target.migration]):
         assert callable(target.load(part))
@@ -41,9 +41,15 @@ def test_every_setting_declares_one_effect():
     assert [setting for setting in EVERY_SETTING if len(effects(*setting)) != 1] == []
 
 
+def has_runtime(target):
+    return "container_runtime" in schema.MODELS[target].model_fields
+
+
 def replaced_by(target, key, **others):
     """Return the roles whose template changes with the key."""
     base = {"target": target} | NEEDS.get(key, {}) | others
+    if key in ("image", "requirements", "base_image", "registry") and has_runtime(target):
+        base["container_runtime"] = "apptainer"
     before, keys = schema.validate(base), Keys("", "", "")
     for value in SAMPLES:
         try:
@@ -72,3 +78,11 @@ def test_a_change_replaces_the_machines_that_its_effect_names():
         if effect is Effect.JOBS:
             assert replaced_by(target, key, scheduler_queue="service") == set(ROLES)
     assert untried == {"target", "tags"}  # A batch system takes no tags.
+
+
+def test_podman_is_refused_by_name(monkeypatch):
+    podman = SimpleNamespace(version=lambda: {"Components": [{"Name": "Podman Engine"}]})
+    monkeypatch.setattr("daskstack.images.docker_engine._connect", lambda *_: podman)
+    spec = schema.validate({"target": "docker"})
+    with pytest.raises(ConfigError, match="is Podman"):
+        targets.backend_for(spec.place).preflight(spec, None)

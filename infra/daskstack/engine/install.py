@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,13 +16,21 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.version import Version
 from uv import find_uv_bin
 
-from daskstack.errors import DaskStackError
+from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import versions
 from daskstack.system import paths, progress
 
 VERSION = "3.272.0"
+OLDEST = "3.125.0"
+CHECKSUMS = {
+    "linux-x64": "58d545f2b98761051922008ebd381ecef95484d7f7a5ff7faa15d7a780ea84f6",
+    "linux-arm64": "4f0741901b8982c4326b702dabf483c63d2cf77c88ac42dd752b72541284a534",
+    "darwin-x64": "2c11154168e4dc58d43c2b70b0941fa3335d911af2806feac7bf3b8072a5f09a",
+    "darwin-arm64": "1fb554bf39ad83ba6eef6ecb7ac5a14b8158941ccd97d201837d13dc09806014",
+}
 RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 RELEASES_VARIABLE = "DASKSTACK_PULUMI_RELEASES"  # A mirror of that address, or empty to skip it.
 
@@ -42,7 +51,7 @@ def pulumi() -> Path:
     cached = paths.cache() / "pulumi"
     places = [os.environ.get("PATH", ""), str(Path(sys.executable).parent), str(cached / "bin")]
     if found := shutil.which("pulumi", path=os.pathsep.join(places)):
-        return Path(found).absolute()
+        return _checked(Path(found).absolute())
     failures = []
     with progress.step("Downloading the Pulumi engine"):
         for install in (_from_release, _from_conda_forge):
@@ -61,6 +70,28 @@ def pulumi() -> Path:
     )
 
 
+def _checked(program: Path) -> Path:
+    """Refuse an engine that is too old. Each file is asked once, since that takes a while."""
+    status = program.stat()
+    note = paths.cache() / "engines" / f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+    if note.exists():
+        return program
+    quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    said = ""
+    with suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.check_output([program, "version"], env=quiet, text=True, timeout=60)
+    match = re.search(r"\d+\.\d+\.\d+", said)
+    if not match or Version(match[0]) < Version(OLDEST):
+        found = f"is Pulumi {match[0]}" if match else "does not tell its version"
+        raise ConfigError(
+            f"{program} {found}, and daskstack needs {OLDEST} or newer. "
+            "Upgrade it, or take it off PATH and daskstack downloads one."
+        )
+    with suppress(OSError, DaskStackError):
+        paths.write_private(paths.private_folder(note.parent) / note.name, said)
+    return program
+
+
 def _from_release(prefix: Path) -> None:
     """Pulumi's release"""
     import requests  # Slow to import, and needed once. Unlike urllib, it brings certificates.
@@ -68,11 +99,8 @@ def _from_release(prefix: Path) -> None:
     if not (releases := os.environ.get(RELEASES_VARIABLE, RELEASES)):
         raise ValueError(f"{RELEASES_VARIABLE} is empty")
     machine = versions.architecture(platform.machine()).replace("amd64", "x64")
-    name = f"pulumi-v{VERSION}-{sys.platform}-{machine}.tar.gz"
-    folder = f"{releases.rstrip('/')}/v{VERSION}"
-    listing = requests.get(f"{folder}/pulumi-{VERSION}-checksums.txt", timeout=20)
-    listing.raise_for_status()
-    checksums = [line.split() for line in listing.text.splitlines()]
+    system = f"{sys.platform}-{machine}"
+    name, folder = f"pulumi-v{VERSION}-{system}.tar.gz", f"{releases.rstrip('/')}/v{VERSION}"
     with (
         requests.get(f"{folder}/{name}", stream=True, timeout=60) as reply,
         tempfile.TemporaryFile() as download,
@@ -80,8 +108,8 @@ def _from_release(prefix: Path) -> None:
         reply.raise_for_status()
         download.writelines(reply.iter_content(2**20))
         download.seek(0)
-        if [hashlib.file_digest(download, "sha256").hexdigest(), name] not in checksums:
-            raise ValueError(f"{name} does not match its published checksum")
+        if hashlib.file_digest(download, "sha256").hexdigest() != CHECKSUMS.get(system):
+            raise ValueError(f"{name} does not match its pinned checksum")
         download.seek(0)
         (prefix / "bin").mkdir(parents=True)
         with tarfile.open(fileobj=download) as archive:

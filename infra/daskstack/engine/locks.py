@@ -1,4 +1,4 @@
-"""Judges the locks that Pulumi's own backends leave when an engine is killed."""
+"""Judges the locks that Pulumi leaves when an engine is killed."""
 
 import re
 import socket
@@ -11,11 +11,19 @@ from daskstack.engine.store import BusyError
 from daskstack.model.events import describe_duration
 
 _HOLDER = re.compile(r"created by (.*)@(\S+) \(pid (\d+)\) at (\S+)")
+_CLOUD_CONFLICT = "Another update is currently in progress"
 _CLOCK_SLACK_SECONDS = 3
 
 
-def is_stale(complaint: str, name: str) -> bool:
+def is_stale(complaint: str, name: str, ours_was_killed: bool = False) -> bool:
     """Return whether the engine failed on locks of dead holders. Raises if one may be alive."""
+    if _CLOUD_CONFLICT in complaint:  # Pulumi Cloud does not say whose the update is.
+        if ours_was_killed:
+            return True
+        raise BusyError(
+            f"Another update of {name} is in progress in Pulumi Cloud. "
+            f"If that has stopped, run: daskstack pulumi {name} -- cancel --yes"
+        )
     holders = _HOLDER.findall(complaint)
     for user, host, pid, when in holders:
         taken = datetime.fromisoformat(when).timestamp()

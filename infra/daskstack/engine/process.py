@@ -6,6 +6,7 @@ each call, and gives no handle with which to stop the engine's own children.
 
 import json
 import os
+import secrets
 import select
 import shlex
 import signal
@@ -35,6 +36,8 @@ CALL_SECONDS = 300
 SILENCE_SECONDS = 900
 CANCEL_SECONDS = 30
 ENGINE_LABEL = labels.PREFIX + "engine"
+RUN_LABEL = labels.PREFIX + "run"
+UNFINISHED_MARK = "unfinished"  # Stays if an engine is killed while it has the stack's lock.
 MIRROR_MARK = "mirrored"  # Says which version of the state the config was copied from.
 
 _PROJECT_FILES = {
@@ -104,10 +107,11 @@ class Engine:
         # Whatever carries our label now was left by a daskstack command that was killed.
         processes.kill(lambda marks: marks.get(ENGINE_LABEL) == str(self.folder))
         arguments = (verb, "--stack", name, "--yes", "--skip-preview", "--json", *options)
+        ours_was_killed = (self.folder / UNFINISHED_MARK).exists()
         try:
             self._stream(arguments, show)
         except EngineError as error:
-            if not locks.is_stale(str(error), name):
+            if not locks.is_stale(str(error), name, ours_was_killed):
                 raise
             show("clearing the lock of an engine that died")
             self.run("cancel", "--stack", name, "--yes")
@@ -115,12 +119,15 @@ class Engine:
 
     def _stream(self, arguments: tuple[str, ...], show: Callable[[str], None]) -> None:
         """Run the engine, and show each step as it begins."""
-        said = []
+        said, mark = [], self.folder / UNFINISHED_MARK
         with tempfile.TemporaryFile("w+", encoding="utf-8") as stderr:
             with self._started(arguments, subprocess.DEVNULL, stderr) as process:
                 for event in _events(process):
                     logger.debug("Engine: %s", _describe(event))
                     diagnostic = event.get("diagnosticEvent", {})
+                    if "preludeEvent" in event:  # It has the stack's lock.
+                        with suppress(OSError):
+                            mark.touch()
                     if step := event.get("resourcePreEvent", {}).get("metadata"):
                         verb = _VERBS.get(step["op"].partition("-")[0])
                         if verb and (title := resource_title(step["urn"])):
@@ -142,7 +149,8 @@ class Engine:
         self, arguments: tuple[str, ...], stdin: Any, stderr: Any
     ) -> Iterator[subprocess.Popen[str]]:
         logger.debug("Running pulumi %s", shlex.join(arguments))
-        marks = {labels.LABELS_VARIABLE: json.dumps({ENGINE_LABEL: str(self.folder)})}
+        ours = {ENGINE_LABEL: str(self.folder), RUN_LABEL: secrets.token_hex(8)}
+        marks = {labels.LABELS_VARIABLE: json.dumps(ours)}
         with subprocess.Popen(
             [install.pulumi(), "--non-interactive", "--color=never", *arguments],
             cwd=self.folder,
@@ -165,6 +173,11 @@ class Engine:
                     if process.returncode != 0:  # Its language host and providers outlive it.
                         with suppress(OSError):
                             os.killpg(process.pid, signal.SIGKILL)
+                        processes.kill(lambda found: found == ours)  # Each has its own group.
+                    has_exited = process.returncode is not None and process.returncode >= 0
+                    if has_exited and "--skip-preview" in arguments:
+                        with suppress(OSError):
+                            (self.folder / UNFINISHED_MARK).unlink()
 
 
 def _events(process: subprocess.Popen[str]) -> Iterator[dict[str, Any]]:

@@ -1,17 +1,19 @@
 """Where stacks are kept: the user's Pulumi backend, or our own under DASKSTACK_HOME."""
 
+import functools
 import hashlib
 import json
 import os
 import re
 import secrets
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from daskstack.engine import ci
+from daskstack.engine import ci, install
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model.cluster import PROJECT
 from daskstack.settings.schema import check_name
@@ -137,10 +139,27 @@ def _users_backend() -> str | None:
     if url := os.environ.get(ci.BACKEND):
         return url
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    home = Path(os.environ.get("PULUMI_CREDENTIALS_PATH") or home)
     with suppress(OSError, ValueError):
-        if current := json.loads((home / "credentials.json").read_text()).get("current"):
+        login = json.loads((home / "credentials.json").read_text())
+        if current := _encrypted_login() if "$pulumiSecureStore" in login else login.get("current"):
             return str(current)
     return PULUMI_CLOUD if os.environ.get("PULUMI_ACCESS_TOKEN") else None
+
+
+@functools.cache
+def _encrypted_login() -> str | None:
+    """Ask Pulumi for the backend, since only it can read a login that it has encrypted."""
+    command = [str(install.pulumi()), "whoami", "--json", "--non-interactive"]
+    quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    try:
+        who = json.loads(subprocess.check_output(command, env=quiet, timeout=120))
+    except (subprocess.SubprocessError, ValueError):
+        raise ConfigError(
+            "Your Pulumi login is encrypted, and `pulumi whoami` cannot read it. "
+            "Run `pulumi login`, or set PULUMI_BACKEND_URL."
+        ) from None
+    return PULUMI_CLOUD if who["url"].startswith("http") else str(who["url"])
 
 
 def _own_state() -> Path:

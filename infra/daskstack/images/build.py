@@ -5,12 +5,11 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from daskstack import targets
-from daskstack.errors import ConfigError, DaskStackError
+from daskstack.errors import ConfigError
 from daskstack.images import (
     additions,
     docker_engine,
@@ -18,7 +17,6 @@ from daskstack.images import (
     projects,
     shipped_files,
     source_changes,
-    uv,
 )
 from daskstack.images.builders import Builder, EngineBuilder
 from daskstack.images.lock import Lock, lock
@@ -42,10 +40,11 @@ def is_built(reference: str) -> bool:
     return bool(re.search(r":env-[0-9a-f]{16}@", reference))
 
 
-def resolve(spec: ImageSpec, architecture: str, fresh: bool = False) -> Lock:
+def resolve(spec: ImageSpec, architecture: str, fresh: bool = False, python: str = "") -> Lock:
+    """Resolve for the base's Python, or until that is known, for the client's."""
     default = ("current", "gpu") if spec.has_gpus else ("current",)
     sources = [*(spec.requirements or default), *targets.get(spec.target).node_requirements]
-    return lock(sources, Platform(architecture), fresh)
+    return lock(sources, Platform(architecture, python or Platform.python, spec.has_gpus), fresh)
 
 
 def build(
@@ -62,13 +61,18 @@ def build(
         locked = resolve(spec, architecture, fresh)
         base = spec.base_image or shipped_files.default_base()
         builder: Builder
-        if spec.registry and push and not _only_in_engine(base):
-            from daskstack.images.registry import RegistryBuilder
+        if (push or not spec.has_docker) and not docker_engine.only_here(base):
+            from daskstack.images import folder, registry
+            from daskstack.images import repository as remote
 
-            builder = RegistryBuilder(base, architecture, spec.registry, login, show)
+            pushed = push and spec.registry
+            into = remote.Repository(pushed, login, to_push=True) if pushed else folder.Folder()
+            builder = registry.RegistryBuilder(base, architecture, into, login, show)
         else:
             builder = EngineBuilder(base, architecture)
-        tag, digest = _assemble(builder, locked, _manifest(builder, locked, base), show)
+        if (python := _python_of(builder, base)) and python != Platform.python:
+            locked = resolve(spec, architecture, fresh, python)
+        tag, digest = _assemble(builder, locked, _manifest(locked, python), show)
         repository = builder.repository
         if spec.registry and push and isinstance(builder, EngineBuilder):
             show(f"pushing to {spec.registry}")
@@ -81,26 +85,22 @@ def build(
     return Image(f"{repository}@{digest}" if push else digest, f"{repository}:{tag}@{digest}")
 
 
-def _only_in_engine(base: str) -> bool:
-    """Return whether a base image was never pushed, so that only Docker can read it."""
-    with suppress(DaskStackError):
-        if image := docker_engine.find(base):
-            # Newer engines give every image a digest, so a bare name counts too.
-            return not image.get("RepoDigests") or not {"/", "@"}.intersection(base)
-    return False
-
-
-def _manifest(builder: Builder, locked: Lock, base: str) -> Manifest:
-    # Official images say this. With any other, a node checks its Python when it starts.
-    python = dict(e.split("=", 1) for e in builder.base_environment).get("PYTHON_VERSION")
+def _python_of(builder: Builder, base: str) -> str:
+    """Return the version that official images state. With others, a node checks as it starts."""
+    python = dict(e.split("=", 1) for e in builder.base_environment).get("PYTHON_VERSION", "")
     if python and versions.minor(python) != shipped_files.PYTHON:
         raise ConfigError(
             f"base_image: {base} has Python {python}, but this client has {shipped_files.PYTHON}. "
             "Use a base with the same minor version, or leave base_image out."
         )
+    return python
+
+
+def _manifest(locked: Lock, base_python: str) -> Manifest:
+    python = (locked.conda and locked.conda.python) or base_python or shipped_files.PYTHON
     watched = {name: locked.versions[name] for name in versions.WATCHED if name in locked.versions}
     return Manifest(
-        versions=watched | {"python": python or shipped_files.PYTHON},
+        versions=watched | {"python": python},
         architecture=locked.platform.architecture,
         node_version=NODE_VERSION,
     )
@@ -119,6 +119,7 @@ def _assemble(
         shipped_files.PYTHON,
         shipped_files.DOCKERFILE.read_text(),
         *pins,
+        *(locked.conda.pins() if locked.conda else []),
     )
     tag = _tag("env", packages, layers.digest(own))
     if digest := builder.find(tag):
@@ -126,8 +127,9 @@ def _assemble(
     with tempfile.TemporaryDirectory(dir=paths.cache(), prefix="build-") as work:
         if not builder.find(packages):
             show(f"installing {len(locked.versions)} packages")
-            _install(locked, Path(work, "site"))
-            layers.write_packages(Path(work, "site"), Path(work, "packages.tar"))
+            locked.install(Path(work, "site"))
+            prefix = locked.conda.prefix if locked.conda else None
+            layers.write_packages(Path(work, "site"), Path(work, "packages.tar"), prefix)
             size = Path(work, "packages.tar").stat().st_size
             show(f"storing {size / 1e6:,.0f} MB in the image {builder.repository}")
             builder.add_packages(Path(work, "packages.tar"), packages)
@@ -139,17 +141,6 @@ def _assemble(
 
 def _tag(kind: str, *inputs: str) -> str:
     return f"{kind}-{hashlib.sha256(dumps(inputs).encode()).hexdigest()[:16]}"
-
-
-def _install(locked: Lock, site: Path) -> None:
-    options = ["--no-deps", "--require-hashes", "--target", str(site), *locked.platform.uv_options]
-    try:
-        uv.run("pip", "install", "-r", locked.path, *options, index=locked.index)
-    except uv.UvError as error:
-        raise ConfigError(
-            f"Cannot install {locked.path} for linux/{locked.platform.architecture}:"
-            f"\n{error}\nPin a version that has a wheel, or put that package in base_image."
-        ) from None
 
 
 def _report(locked: Lock) -> None:

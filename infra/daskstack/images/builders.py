@@ -58,7 +58,10 @@ class EngineBuilder:
         return str(last.partition("digest: ")[2].split()[0])
 
     def _build(self, layer: Path, base: str, tag: str, **options: Any) -> str:
-        with tempfile.TemporaryFile(dir=layer.parent) as context, engine("build the image") as api:
+        with (
+            tempfile.TemporaryFile(dir=layer.parent) as context,
+            engine("build the image", logins=False) as api,
+        ):
             with tarfile.open(fileobj=context, mode="w") as archive:
                 archive.add(shipped_files.DOCKERFILE.resolve(), "Dockerfile")
                 archive.add(layer, "layer.tar")

@@ -8,6 +8,7 @@ from typing import Any
 
 import docker
 import msgspec
+from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
 from requests import RequestException
@@ -33,14 +34,19 @@ def address() -> str:
 
 
 @contextmanager
-def engine(doing: str) -> Iterator[docker.APIClient]:
+def engine(doing: str, logins: bool = True) -> Iterator[docker.APIClient]:
     """Yield a Docker client, and turn its failures into errors that say what we were doing."""
     logger.debug("Docker: %s", doing)
     try:
-        yield _connect(address())
+        yield _connect(address(), logins)
     except APIError as error:
         raise DaskStackError(f"Docker could not {doing}: {error.explanation}") from None
-    except (DockerException, RequestException) as error:
+    except (DockerException, RequestException, StoreError) as error:
+        if isinstance(error, StoreError) or "Credentials store error" in str(error):
+            raise DaskStackError(
+                f"Docker could not {doing}, since a credential helper failed: {error}. Log in "
+                "again, or remove the helper from ~/.docker/config.json."
+            ) from None
         cause: BaseException = error
         while cause.__context__:
             cause = cause.__context__
@@ -50,9 +56,12 @@ def engine(doing: str) -> Iterator[docker.APIClient]:
 
 
 @functools.cache
-def _connect(host: str) -> docker.APIClient:
+def _connect(host: str, logins: bool) -> docker.APIClient:
     environment = {**os.environ, "DOCKER_HOST": host}
-    return docker.from_env(environment=environment, timeout=120).api
+    api = docker.from_env(environment=environment, timeout=120).api
+    if not logins:  # Before a build it would call every credential helper, and fail with any.
+        vars(api)["_set_auth_headers"] = lambda headers: None
+    return api
 
 
 def find(reference: str) -> dict[str, Any] | None:
@@ -62,6 +71,15 @@ def find(reference: str) -> dict[str, Any] | None:
             with suppress(NotFound):
                 return dict(api.inspect_image(candidate))
     return None
+
+
+def only_here(reference: str) -> bool:
+    """Return whether an image was never pushed, so that only Docker can read it."""
+    with suppress(DaskStackError):
+        if image := find(reference):
+            # Newer engines give every image a digest, so a bare name counts too.
+            return not image.get("RepoDigests") or not {"/", "@"}.intersection(reference)
+    return False
 
 
 def fetch(reference: str, architecture: str | None = None) -> dict[str, Any]:

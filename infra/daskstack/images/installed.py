@@ -1,6 +1,7 @@
 """The `current` source: the distributions installed where daskstack runs."""
 
 import json
+import re
 from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from daskstack.images import notebooks
 from daskstack.images.requirements import Package, Project, Requirements, local_or_url
 
 ORIGIN = "this environment"
 NOT_NEEDED = "nodes do not need"
 NOT_ON_LINUX = "Linux lacks"
 
+_FOR_AUTHORS = re.compile(r"extra == .[\w-]*(test|dev|doc|lint)")
 _LEFT_OUT = {
     NOT_NEEDED: (
         "pulumi pulumi-* uv py-rattler python-dxf debugpy ipykernel jupyter jupyter-* jupyterhub "
@@ -47,14 +50,34 @@ def packages() -> list[Package]:
     return list(found.values())
 
 
-def add_current(wants: Requirements, packages: list[Package]) -> None:
+def add_current(wants: Requirements, packages: list[Package], by_conda: bool = False) -> None:
+    """`by_conda` says that conda's own packages are shipped as such."""
+    unneeded = _only_for_notebooks(packages)
     for package in packages:
+        assert package.installed
+        if by_conda and installer(package.installed) == "conda":
+            continue
         if project := _as_project(package):
             wants.projects.append(project)
         elif why := reason_to_leave_out(package.name):
             wants.left_out[package.name] = why
+        elif package.name in unneeded:
+            wants.unneeded.add(package.name)
         else:
             wants.packages.append(package)
+
+
+def _only_for_notebooks(packages: list[Package]) -> set[str]:
+    if not notebooks.has_server(package.name for package in packages):
+        return set()
+    requires, may_use, asked = {}, {}, []
+    for name, its in ((p.name, p.installed) for p in packages if p.installed):
+        lines = re.findall(r"^Requires-Dist: ([\w.-]+)(.*)", its.read_text("METADATA") or "", re.M)
+        requires[name] = {canonicalize_name(n) for n, rest in lines if "extra" not in rest}
+        may_use[name] = {canonicalize_name(n) for n, rest in lines if not _FOR_AUTHORS.search(rest)}
+        if installer(its) == "pip" and its.read_text("REQUESTED") is not None:
+            asked.append(name)  # uv marks every package so.
+    return notebooks.only_theirs(requires, may_use, asked)
 
 
 def installer(distribution: metadata.Distribution) -> str:

@@ -11,7 +11,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from daskstack.model.cluster import MANIFEST_PATH, Manifest
+from daskstack.model.cluster import CONDA_PREFIX, MANIFEST_PATH, Manifest
 from daskstack.model.codec import dumps
 
 ROOT = PurePosixPath(MANIFEST_PATH).parent
@@ -42,8 +42,10 @@ def digest(files: Files) -> str:
     return total.hexdigest()
 
 
-def write_packages(site: Path, output: Path) -> None:
+def write_packages(site: Path, output: Path, conda: Path | None = None) -> None:
     with tarfile.open(output, "w") as archive:
+        if conda:
+            _add_tree(archive, conda, CONDA_PREFIX.lstrip("/"))
         _add_site(archive, site, ROOT / "packages")
         _add_folder(archive, "home")
         _add_folder(archive, HOME, owner=USER_ID)
@@ -68,15 +70,33 @@ def split(layer: Path) -> list[Path]:
             pieces.append(layer.with_suffix(f".{number}.tar"))
             with tarfile.open(pieces[-1], "w") as piece:
                 for member in members:
-                    piece.addfile(member, whole.extractfile(member))
+                    piece.addfile(member, whole.extractfile(member) if member.isfile() else None)
     return pieces
 
 
-def _add_site(archive: tarfile.TarFile, site: Path, place: PurePosixPath) -> None:
+def compile_bytecode(site: Path, place: PurePosixPath) -> None:
     # The client's Python minor is the image's, and bytecode has no architecture. Files that do
     # not compile, such as templates, are no error, as with pip.
-    options = ["-qq", "-j0", "--invalidation-mode", "unchecked-hash", "-s", site, "-p", place]
+    options = ["-fqq", "-j0", "--invalidation-mode", "unchecked-hash", "-s", site, "-p", place]
     subprocess.run([sys.executable, "-Wignore", "-m", "compileall", *map(str, options), site])
+
+
+def _add_tree(archive: tarfile.TarFile, path: Path, name: str) -> None:
+    """Add a folder with its links, but not conda's records, which may hold a channel's password."""
+    if path.is_symlink():
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
+        archive.addfile(entry)
+    elif path.is_file():
+        _add(archive, name, path.read_bytes(), os.access(path, os.X_OK))
+    elif path.name != "conda-meta":
+        _add_folder(archive, name)
+        for child in sorted(path.iterdir()):
+            _add_tree(archive, child, f"{name}/{child.name}")
+
+
+def _add_site(archive: tarfile.TarFile, site: Path, place: PurePosixPath) -> None:
+    compile_bytecode(site, place)
     files = walk(site, NOT_SHIPPED - {"__pycache__"})
     inside = place.relative_to("/")
     for folder in sorted({parent for name in files for parent in (inside / name).parents[:-1]}):

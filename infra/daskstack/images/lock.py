@@ -4,15 +4,18 @@ import hashlib
 import json
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from daskstack.errors import ConfigError
-from daskstack.images import installed, projects, shipped_files, sources, uv
-from daskstack.images.requirements import Package, Platform, Project, Requirements, local_or_url
+from daskstack.images import installed, notebooks, projects, sources, uv
+from daskstack.images.conda import environment
+from daskstack.images.conda.environment import Environment
+from daskstack.images.requirements import Index, Package, Platform, Requirements
 from daskstack.model import versions
 from daskstack.system import paths, progress
 
@@ -29,54 +32,67 @@ class Lock:
     versions: dict[str, str]
     index: dict[str, str]
     left_out: dict[str, str]
+    indexes: dict[str, Index]  # The packages that only one index may supply.
+    conda: Environment | None
+
+    def install(self, site: Path) -> None:
+        """Install the packages that indexes supply, each from the one that it was resolved in."""
+        by_index = defaultdict(list)
+        for entry in re.finditer(r"^([\w.-]+)==.*(\n .*)*", self.path.read_text(), re.MULTILINE):
+            by_index[self.indexes.get(entry[1])].append(entry[0])
+        options = ["--no-deps", "--require-hashes", f"--target={site}", *self.platform.uv_options]
+        for index, entries in by_index.items():
+            (listing := site.with_suffix(".txt")).write_text("\n".join(entries))
+            first = {"index": f"{index.name}={index.url}"} if index else {}
+            try:
+                uv.run("pip", "install", "-r", listing, *options, index=self.index | first)
+            except uv.UvError as error:
+                raise ConfigError(
+                    f"Cannot install {self.path} for linux/{self.platform.architecture}:\n{error}"
+                    "\nPin a version that has a wheel, or put that package in base_image."
+                ) from None
 
 
 def lock(requirements: Sequence[str], platform: Platform, fresh: bool) -> Lock:
     """Resolve the requirements. The same inputs reuse the cached lock, unless `fresh` is set."""
     wants = sources.gather(requirements, platform)
-    staged = _stage_projects(wants, platform, fresh)
+    if conda := environment.prepare(wants.conda, platform, fresh):
+        platform = replace(platform, python=conda.python or platform.python)
+        wants.provided = conda.distributions()
+    staged = projects.stage_all(wants, platform, fresh)
     own = {name: project.distribution.version for name, project in staged.items()}
     _settle(wants, own)
 
-    inputs = [shipped_files.PYTHON, platform.architecture, sorted(own), sorted(wants.left_out)]
-    inputs += [_lines(wants.packages), _lines(wants.constraints), _preferences(wants)]
+    conda_pins = conda.pins() if conda else []
+    inputs = [repr(platform), sorted(own), sorted(wants.left_out), sorted(wants.unneeded)]
+    inputs += [_lines(wants.packages), _lines(wants.constraints), _preferences(wants), conda_pins]
+    inputs += [repr(sorted(wants.indexes.items())), repr(sorted(wants.index.items()))]
     name = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
     path = paths.private_folder(paths.cache() / "locks") / f"{name}.txt"
     if fresh or not path.exists():
         pins = _resolve(wants, own, platform)
-        notes = [f"# Python {shipped_files.PYTHON} on linux/{platform.architecture}"]
+        unneeded = wants.unneeded - {*_versions(pins), *wants.provided}
+        left_out = dict.fromkeys(unneeded, notebooks.REASON) | wants.left_out
+        notes = [f"# Python {platform.python} on linux/{platform.architecture}"]
         notes += [f"# Built from source: {name}" for name in sorted(own)]
-        notes += [f"# Left out: {name} ({why})" for name, why in sorted(wants.left_out.items())]
+        notes += [f"# Left out: {name} ({why})" for name, why in sorted(left_out.items())]
+        notes += [f"# conda: {pin}" for pin in conda_pins]
         paths.write_private(path, "\n".join([*notes, pins]))
     text = path.read_text()
     return Lock(
         path=path,
         platform=platform,
         projects=list(staged.values()),
-        versions=dict(re.findall(r"^([\w.-]+)==(\S+)", text, re.MULTILINE)) | own,
+        versions=wants.provided | _versions(text) | own,
         index=wants.index,
         left_out=dict(re.findall(r"^# Left out: (\S+) \((.*)\)$", text, re.MULTILINE)),
+        indexes=wants.indexes,
+        conda=conda,
     )
 
 
-def _stage_projects(
-    wants: Requirements, platform: Platform, fresh: bool
-) -> dict[str, projects.Staged]:
-    """Build the user's own code, and add what it depends on to `wants`."""
-    built = [projects.stage(project, platform, wants.index, fresh) for project in wants.projects]
-    staged = {project.name: project for project in built}
-    for project in built:  # The loop appends to this list.
-        for package in project.dependencies(platform):
-            url, extras = package.requirement.url, frozenset(package.requirement.extras)
-            if why := installed.reason_to_leave_out(package.name):
-                wants.left_out[package.name] = why
-            elif not url:
-                wants.packages.append(package)
-            elif package.name not in {*staged, "daskstack"}:  # An index must not supply it.
-                source = Project(local_or_url(url), package.origin, extras)
-                built.append(projects.stage(source, platform, wants.index, fresh))
-                staged[package.name] = built[-1]
-    return staged
+def _versions(pins: str) -> dict[str, str]:
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", pins, re.MULTILINE))
 
 
 def _settle(wants: Requirements, own: dict[str, str]) -> None:
@@ -104,10 +120,13 @@ def _settle(wants: Requirements, own: dict[str, str]) -> None:
         version = next(iter(pin.requirement.specifier)).version
         return any(p.name == pin.name and not _allows(p, version) for p in written)
 
+    for package in wants.packages:  # pip's packages come first on the path, so they win.
+        if package.name in wants.provided and not _allows(package, wants.provided[package.name]):
+            del wants.provided[package.name]
     wants.packages = [
         package
         for package in wants.packages
-        if package.name not in {*own, "daskstack"}
+        if package.name not in {*own, *wants.provided, "daskstack"}
         and not package.name.startswith("pulumi")
         and not (package.installed and overruled(package))
     ]
@@ -130,13 +149,17 @@ def _resolve(wants: Requirements, own: Iterable[str], platform: Platform) -> str
         if culprits and (why := _excuse(culprits[0], said)):
             wants.packages.remove(culprits[0])
             wants.left_out[culprits[0].name] = why
-        elif not forced and " depends on " in said and all(map(_was_scanned, culprits)):
+        elif (
+            not forced
+            and re.search(" depends on (?!Python)", said)
+            and all(map(_was_scanned, culprits))
+        ):
             forced = True  # pip lets an environment contradict itself, and it works here.
             progress.warn(f"This environment's versions conflict, and are kept anyway.\n{said}")
         else:
             origins = "".join(f"  {p.line} comes from {p.origin}\n" for p in culprits[:8])
             raise ConfigError(
-                f"Cannot resolve packages for Python {shipped_files.PYTHON} on "
+                f"Cannot resolve packages for Python {platform.python} on "
                 f"linux/{platform.architecture}:\n{said}\n{origins}"
                 "Change or uninstall it, name its index in PIP_EXTRA_INDEX_URL, or list only what "
                 "nodes need in a file given as `requirements`."
@@ -174,7 +197,7 @@ def _compile(wants: Requirements, own: Iterable[str], platform: Platform, forced
     inputs = {
         "--constraints": _lines(wants.constraints),
         "--overrides": _lines(scanned if forced else []),
-        "--excludes": sorted({*own, *wants.left_out, "daskstack", "pulumi"}),
+        "--excludes": sorted({*own, *wants.left_out, *wants.provided, "daskstack", "pulumi"}),
         "--output-file": _preferences(wants),  # uv keeps the versions and hashes that it finds.
     }
     options = ["--generate-hashes", "--no-header", "--no-annotate", *platform.uv_options]
@@ -186,9 +209,23 @@ def _compile(wants: Requirements, own: Iterable[str], platform: Platform, forced
             Path(work, option.strip("-")).write_text("\n".join(lines))
             if lines:
                 options += [option, f"{work}/{option.strip('-')}"]
-        Path(work, "wanted.in").write_text("\n".join(_lines(wants.packages)))
-        uv.run("pip", "compile", Path(work, "wanted.in"), *options, index=wants.index)
+        uv.run("pip", "compile", _write_wanted(wants, Path(work)), *options, index=wants.index)
         return Path(work, "output-file").read_text()
+
+
+def _write_wanted(wants: Requirements, folder: Path) -> Path:
+    """Write the requirements for uv. Only a project can tie a package to one index."""
+    wanted, tied = _lines(wants.packages), wants.indexes
+    if not tied:
+        return paths.write_private(folder / "wanted.in", "\n".join(wanted))
+    names = {package.name for package in wants.packages}
+    lines = ["[project]", 'name = "daskstack-image"', 'version = "0"']
+    lines += [f"dependencies = {json.dumps(wanted)}", "[tool.uv.sources]"]
+    lines += [f'"{n}" = {{ index = {json.dumps(i.name)} }}' for n, i in tied.items() if n in names]
+    for index in dict.fromkeys(tied.values()):
+        lines += ["[[tool.uv.index]]", f"name = {json.dumps(index.name)}", "explicit = true"]
+        lines += [f"url = {json.dumps(index.url)}"]
+    return paths.write_private(folder / "pyproject.toml", "\n".join(lines))
 
 
 def _lines(packages: list[Package]) -> list[str]:
@@ -196,5 +233,7 @@ def _lines(packages: list[Package]) -> list[str]:
 
 
 def _preferences(wants: Requirements) -> list[str]:
-    first = {package.name: package for package in reversed(wants.preferences)}
+    written = set(map(id, wants.packages))  # Others' hashes are those of the default index.
+    usable = [p for p in wants.preferences if p.name not in wants.indexes or id(p) in written]
+    first = {package.name: package for package in reversed(usable)}
     return sorted(" --hash=".join([p.line, *p.hashes]) for p in first.values())

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from daskstack.errors import ConfigError
-from daskstack.images import shipped_files, uv
+from daskstack.images import installed, origins, shipped_files, uv
 from daskstack.images.layers import NOT_SHIPPED, walk
-from daskstack.images.requirements import Package, Platform, Project
+from daskstack.images.requirements import Package, Platform, Project, Requirements, local_or_url
 from daskstack.system import paths
 
 
@@ -37,11 +38,42 @@ class Staged:
         ]
 
 
+def stage_all(wants: Requirements, platform: Platform, fresh: bool) -> dict[str, Staged]:
+    """Build the user's own code, and add what it depends on to `wants`."""
+    staged: dict[str, Staged] = {}
+    built: list[Staged] = []
+
+    def add(project: Project) -> None:
+        if isinstance(project.source, str) and Path(project.source).is_dir():
+            origins.add(wants, Path(project.source), platform)
+        built.append(each := stage(project, platform, wants.index, fresh))
+        staged.setdefault(each.name, each)
+
+    def add_if_own(package: Package) -> bool:
+        """Build a package that no index may supply. Returns whether it is one."""
+        url, extras = package.requirement.url, frozenset(package.requirement.extras)
+        own = Project(local_or_url(url), package.origin) if url else wants.origins.get(package.name)
+        if isinstance(own, Project) and package.name not in {*staged, "daskstack"}:
+            add(replace(own, extras=extras))
+        return isinstance(own, Project)
+
+    for project in wants.projects:
+        add(project)
+    wants.packages = [package for package in wants.packages if not add_if_own(package)]
+    for each in built:  # The loop appends to this list.
+        for package in [] if each.project.is_locked else each.dependencies(platform):
+            if why := installed.reason_to_leave_out(package.name):
+                wants.left_out[package.name] = why
+            elif not add_if_own(package):
+                wants.packages.append(package)
+    return staged
+
+
 def stage(project: Project, platform: Platform, index: Mapping[str, str], fresh: bool) -> Staged:
     source = project.source
     if isinstance(source, str) and "://" not in source and not Path(source).exists():
         raise ConfigError(f"{source} ({project.origin}) does not exist. Reinstall or remove it.")
-    key = hashlib.sha256(f"{platform} {shipped_files.PYTHON} {_fingerprint(source)}".encode())
+    key = hashlib.sha256(f"{platform.uv_options} {_fingerprint(source)}".encode())
     folder = paths.private_folder(paths.cache() / "projects") / key.hexdigest()[:24]
     if fresh or not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as work:

@@ -20,11 +20,11 @@ class RegistryBuilder:
     """Builds images directly in a registry."""
 
     def __init__(
-        self, base: str, architecture: str, repository: str, login: Login, show: progress.Detail
+        self, base: str, architecture: str, into: Repository, login: Login, show: progress.Detail
     ) -> None:
         name, alias = split(base)
-        self.repository, self._show = repository, show
-        self._source = self._destination = Repository(repository, login)
+        self.repository, self._show = into.name, show
+        self._source = self._destination = into
         # A pinned base is copied beside the images, so its own registry is needed only once.
         pinned = alias.startswith("sha256:")
         self._copy = f"base-{alias[7:39]}-{architecture}" if pinned else None

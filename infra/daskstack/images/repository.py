@@ -32,7 +32,7 @@ Login = Callable[[str], tuple[str, str] | None]
 class Repository(DXF):
     """Reads and writes a repository, with the target's login or the one from `docker login`."""
 
-    def __init__(self, name: str, login: Login) -> None:
+    def __init__(self, name: str, login: Login, to_push: bool = False) -> None:
         try:
             self.registry, self.path = docker_auth.resolve_repository_name(name)
         except DockerException as error:
@@ -41,7 +41,7 @@ class Repository(DXF):
         if host == docker_auth.INDEX_NAME:
             host = f"registry-1.{host}"
             self.path = self.path if "/" in self.path else f"library/{self.path}"
-        self.name, self._login = name, login
+        self.name, self._login, self._to_push = name, login, to_push
         # As in Docker, only loopback may go without TLS.
         plain = host.partition(":")[0] in ("localhost", "127.0.0.1")
         super().__init__(host, self.path, auth=self._log_in, insecure=plain, timeout=120)
@@ -69,15 +69,16 @@ class Repository(DXF):
                 f"{self.registry}`, or add one under `auths` in ~/.docker/config.json."
             ) from None
         except (DXFError, DockerException, requests.RequestException) as error:
-            raise DaskStackError(
-                f"Cannot {doing} {self.name}: {error}. Check the name, your rights and the network."
-            ) from None
+            advice = "Check the name, your rights and the network"
+            if _status(error) == HTTPStatus.TOO_MANY_REQUESTS:
+                advice = f"That is its rate limit. Wait, or run `docker login {self.registry}`"
+            raise DaskStackError(f"Cannot {doing} {self.name}: {error}. {advice}.") from None
 
     def manifest(self, alias: str) -> tuple[str, Document] | None:
         try:
             _, response = self.get_manifest_and_response(alias)
-        except requests.HTTPError as error:
-            if _is_missing(error):
+        except (requests.HTTPError, DXFUnauthorizedError) as error:
+            if self._is_missing(error):
                 return None
             raise
         return _digest(response.content), response.json()
@@ -92,7 +93,7 @@ class Repository(DXF):
         return found and (*found, self.document(found[1]["config"]))
 
     def document(self, descriptor: Document) -> Document:
-        content: Document = json.loads(b"".join(self._chunks(descriptor["digest"])))
+        content: Document = json.loads(b"".join(self.chunks(descriptor["digest"])))
         return content
 
     def take(self, source: "Repository", digest: str) -> None:
@@ -100,8 +101,8 @@ class Repository(DXF):
         try:
             self.blob_size(digest)
             return
-        except requests.HTTPError as error:
-            if not _is_missing(error):
+        except (requests.HTTPError, DXFUnauthorizedError) as error:
+            if not self._is_missing(error):
                 raise
         try:
             if source.registry == self.registry:
@@ -111,7 +112,7 @@ class Repository(DXF):
             pass
         with tempfile.NamedTemporaryFile() as copy:
             with source.explained("read"):
-                copy.writelines(source._chunks(digest))
+                copy.writelines(source.chunks(digest))
             copy.flush()
             self.upload(Path(copy.name), lambda count: None)
 
@@ -143,25 +144,37 @@ class Repository(DXF):
     def copy_image(self, source: "Repository", digest: str, tag: str) -> None:
         """Copy an image byte for byte, so that it keeps its digest."""
         with source.explained("read"):
-            _, response = source.get_manifest_and_response(digest)
-        manifest = response.json()
+            manifest = json.loads(content := source.raw_manifest(digest))
         for blob in [manifest["config"], *manifest["layers"]]:
             self.take(source, blob["digest"])
-        headers = {"Content-Type": manifest.get("mediaType", OCI_MANIFEST)}
-        self._request("put", f"manifests/{tag}", data=response.content, headers=headers)
+        self._put_manifest(tag, content, manifest.get("mediaType", OCI_MANIFEST))
 
     def publish(self, tag: str, manifest: Document, config: Document) -> str:
-        content = json.dumps(config).encode()
-        self.push_blob(data=content, digest=_digest(content))  # type: ignore[arg-type]
+        self._put_blob(content := json.dumps(config).encode())
         described = manifest["config"] | {"digest": _digest(content), "size": len(content)}
         described.pop("data", None)  # A base may carry its old config inline.
         body = json.dumps(manifest | {"config": described}).encode()
-        headers = {"Content-Type": manifest["mediaType"]}
-        response = self._request("put", f"manifests/{tag}", data=body, headers=headers)
-        return str(response.headers.get("Docker-Content-Digest") or _digest(body))
+        return self._put_manifest(tag, body, manifest["mediaType"])
 
-    def _chunks(self, digest: str) -> Any:
+    def raw_manifest(self, digest: str) -> bytes:
+        return bytes(self.get_manifest_and_response(digest)[1].content)
+
+    def chunks(self, digest: str) -> Any:
         return self.pull_blob(digest, chunk_size=2**20)
+
+    def _is_missing(self, error: Exception) -> bool:
+        """Docker Hub answers 401 for a repository that a push would create. The push will tell."""
+        is_hidden = isinstance(error, DXFUnauthorizedError) and self._to_push
+        return is_hidden or _status(error) == HTTPStatus.NOT_FOUND
+
+    def _put_blob(self, content: bytes) -> None:
+        self.push_blob(data=content, digest=_digest(content))  # type: ignore[arg-type]
+
+    def _put_manifest(self, tag: str, content: bytes, kind: str) -> str:
+        reply = self._request(
+            "put", f"manifests/{tag}", data=content, headers={"Content-Type": kind}
+        )
+        return str(reply.headers.get("Docker-Content-Digest") or _digest(content))
 
 
 def split(reference: str) -> tuple[str, str]:
@@ -173,6 +186,11 @@ def split(reference: str) -> tuple[str, str]:
 def _stored_login(registry: str) -> tuple[str | None, str | None]:
     stored = docker_auth.load_config().resolve_authconfig(registry) or {}
     login = {key.lower(): value for key, value in stored.items()}
+    if login.get("identitytoken"):
+        raise DaskStackError(
+            f"Your login to {registry} is an identity token, which daskstack cannot use. "
+            f"Run `docker login {registry}` with a user and a password or access token."
+        )
     return login.get("username"), login.get("password")
 
 
@@ -180,5 +198,5 @@ def _digest(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def _is_missing(error: requests.HTTPError) -> bool:
-    return error.response is not None and error.response.status_code == HTTPStatus.NOT_FOUND
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -1,15 +1,20 @@
 """What an image should hold, and where each requirement came from."""
 
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.metadata import Distribution
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from daskstack.images.shipped_files import PYTHON
+GLIBC = "2.35"  # It is Ubuntu 22.04's, the oldest base that people still choose.
 
+_LINUX = f"manylinux_{GLIBC.replace('.', '_')}"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -18,6 +23,8 @@ class Platform:
     """Describes the Linux platform that an image is built for."""
 
     architecture: str
+    python: str = "{}.{}.{}".format(*sys.version_info)  # Some packages need a patch release.
+    has_gpus: bool = False
 
     @property
     def machine(self) -> str:
@@ -25,13 +32,16 @@ class Platform:
 
     @property
     def uv_options(self) -> list[str]:
-        # glibc 2.35 is Ubuntu 22.04's, the oldest base that people still choose.
-        return ["--python-version", PYTHON, "--python-platform", f"{self.machine}-manylinux_2_35"]
+        return [f"--python-version={self.python}", f"--python-platform={self.machine}-{_LINUX}"]
 
     def needs(self, requirement: Requirement, extra: str = "") -> bool:
+        return self.matches(requirement.marker, extra)
+
+    def matches(self, marker: object, extra: str = "", groups: Iterable[str] = ()) -> bool:
         linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
-        environment = linux | {"platform_machine": self.machine, "extra": extra}
-        return not requirement.marker or requirement.marker.evaluate(environment)
+        linux |= {"platform_machine": self.machine, "python_full_version": self.python}
+        chosen: dict[str, Any] = {"extras": frozenset(), "dependency_groups": frozenset(groups)}
+        return not marker or Marker(str(marker)).evaluate(linux | chosen | {"extra": extra})
 
     def can_run(self, distribution: Distribution) -> bool:
         """Return whether the files that are installed here would work in the image."""
@@ -68,11 +78,30 @@ class Project:
     source: str | Distribution
     origin: str
     extras: frozenset[str] = frozenset()
+    is_locked: bool = False  # A lock lists its dependencies already.
 
 
 def local_or_url(source: str) -> str:
     """Turn a `file:` URL into a path, and return anything else unchanged."""
     return url2pathname(urlsplit(source).path) if source.startswith("file:") else source
+
+
+@dataclass(frozen=True)
+class Index:
+    """An index that supplies only the packages that name it. Its address may hold a password."""
+
+    name: str  # uv finds the login in variables that are named after this.
+    url: str
+
+
+@dataclass
+class Conda:
+    """Collects the conda packages of all sources: specs to solve, or else exact records."""
+
+    specs: dict[str, str] = field(default_factory=dict)  # Each with its origin.
+    channels: list[str] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)
+    records_origin: str = ""
 
 
 @dataclass
@@ -85,3 +114,11 @@ class Requirements:
     projects: list[Project] = field(default_factory=list)
     index: dict[str, str] = field(default_factory=dict)  # pip's options. They may hold passwords.
     left_out: dict[str, str] = field(default_factory=dict)  # Names, and why.
+    unneeded: set[str] = field(default_factory=set)  # Left out, unless something requires them.
+    origins: dict[str, Project | Index] = field(default_factory=dict)  # Never the default index.
+    conda: Conda = field(default_factory=Conda)
+    provided: dict[str, str] = field(default_factory=dict)  # The distributions that conda brings.
+
+    @property
+    def indexes(self) -> dict[str, Index]:
+        return {name: its for name, its in self.origins.items() if isinstance(its, Index)}

@@ -2,14 +2,15 @@
 
 import os
 import re
-import tomllib
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from daskstack.errors import ConfigError
-from daskstack.images import installed, shipped_files
+from daskstack.images import installed, lock_files, origins, shipped_files
+from daskstack.images.conda import sources as conda_sources
 from daskstack.images.requirements import Package, Platform, Project, Requirements, local_or_url
 from daskstack.images.uv import redact
 from daskstack.system import files, progress
@@ -20,6 +21,10 @@ _SHORT_OPTIONS = {"-r": "requirement", "-c": "constraint", "-e": "editable"}
 _SHORT_OPTIONS |= {"-i": "index-url", "-f": "find-links"}
 _INDEX_OPTIONS = ("index-url", "extra-index-url", "find-links", "trusted-host")
 _ALWAYS_SO = ("require-hashes", "prefer-binary")
+_OTHER_LOCKS = {
+    "poetry.lock": "Give its pyproject.toml, or the file that `poetry export` writes",
+    "pixi.toml": "Give its pixi.lock",
+}
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -33,7 +38,9 @@ def gather(sources: Sequence[str], platform: Platform) -> Requirements:
             reader.read(shipped_files.FOLDER / part / "requirements.in")
     for source in sources:
         if source == "current":
-            installed.add_current(wants, here)
+            by_conda = conda_sources.add_current(wants, Path(sys.prefix), platform)
+            installed.add_current(wants, here, by_conda)
+            _add_indexes_of_current(wants, platform)
         elif source not in shipped:
             _Reader(wants, platform).read(Path(source))
     # Where a source leaves a version open, agree with the lock asked for, or else with the client.
@@ -42,6 +49,14 @@ def gather(sources: Sequence[str], platform: Platform) -> Requirements:
     ranked = [here, locks] if "current" in sources else [locks, here]
     wants.preferences = [*hashed, *ranked[0], *ranked[1], *_shipped_lock("cpu", platform)]
     return wants
+
+
+def _add_indexes_of_current(wants: Requirements, platform: Platform) -> None:
+    """An installed package does not say which index it came from, but its project does."""
+    if sys.prefix != sys.base_prefix:
+        its = Requirements(index=wants.index)
+        origins.add(its, Path(sys.prefix).parent, platform)
+        wants.origins = its.indexes | wants.origins
 
 
 def lock_origin(name: str) -> str:
@@ -69,27 +84,35 @@ class _Reader:
         if (path.resolve(), constraint) in self._seen:
             return None
         self._seen.add((path.resolve(), constraint))
+        if path.name == "uv.lock":
+            return lock_files.read_uv_lock(self.wants, path, self.platform)
+        if re.fullmatch(r"pylock(\.[^.]+)?\.toml", path.name):
+            return lock_files.read_pylock(self.wants, path, self.platform)
+        if path.name in _OTHER_LOCKS:
+            raise ConfigError(f"requirements: {path} is not supported. {_OTHER_LOCKS[path.name]}.")
         if path.suffix.lower() == ".toml":
             return self._read_pyproject(path)
+        if path.name == "pixi.lock" or re.search(r"conda-lock\.ya?ml$", path.name):
+            return conda_sources.read_lock(self.wants, path, self.platform)
         if path.suffix.lower() in (".yml", ".yaml"):
-            raise ConfigError(
-                f"requirements: {path} looks like a conda file. Activate that environment and "
-                "use `current`, or give a requirements file."
-            )
-        if not (lines := list(_logical_lines(files.read_text(path)))):
+            for line, origin in conda_sources.read_environment(self.wants, path):
+                self._line(line, path.parent, origin, constraint=False)
+            return None
+        conda_sources.read_pins(self.wants, text := files.read_text(path), path)
+        if not (lines := list(_logical_lines(text))) and not self.wants.conda.specs:
             progress.warn(f"{path} holds no requirements.")
         for number, line in lines:
-            origin = self.origin or f"{path}, line {number}"
-            if line.startswith("-"):
-                self._option(line, path.parent, origin)
-            else:
-                self._requirement(line, path.parent, origin, constraint)
+            self._line(line, path.parent, self.origin or f"{path}, line {number}", constraint)
+
+    def _line(self, line: str, folder: Path, origin: str, constraint: bool) -> None:
+        if line.startswith("-"):
+            self._option(line, folder, origin)
+        else:
+            self._requirement(line, folder, origin, constraint)
 
     def _read_pyproject(self, path: Path) -> None:
-        try:
-            document = tomllib.loads(files.read_text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise ConfigError(f"{path} is not TOML: {error}. Mend that line.") from None
+        document = files.read_toml(path)
+        origins.add(self.wants, path.parent, self.platform)
         if "build-system" in document:  # A package, whose metadata lists its dependencies.
             self.wants.projects.append(Project(str(path.parent), str(path)))
         elif "dependencies" in document.get("project", {}):

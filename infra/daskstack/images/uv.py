@@ -28,9 +28,15 @@ class UvError(Exception):
 
 
 def run(*arguments: str | Path, index: Mapping[str, str]) -> None:
-    environment = _translate(_pip_settings()) | dict(os.environ) | _translate(index)
+    pips = {name: value for name, value in index.items() if name in _FROM_PIP}
+    environment = _translate(_pip_settings()) | dict(os.environ) | _translate(pips)
     if "index-url" in index:
         environment.pop("UV_DEFAULT_INDEX", None)
+    if "default-index" in index:
+        environment["UV_DEFAULT_INDEX"] = index["default-index"]
+    if "index" in index:  # A name that one of these has is never taken from a later one.
+        environment["UV_INDEX"] = f"{index['index']} {environment.get('UV_INDEX', '')}".strip()
+        environment["UV_INDEX_STRATEGY"] = "first-index"
     try:
         result = subprocess.run(
             [find_uv_bin(), *arguments, "--quiet", "--color=never", "--python", sys.executable],

@@ -15,6 +15,7 @@ DEFAULT_POOL = "default"
 PROJECT = "daskstack"
 REGISTRY_FOR = "registry_for"  # The config of a stack that holds a registry, not a cluster.
 LOOPBACK = "127.0.0.1"
+CONDA_PREFIX = "/opt/daskstack/conda"
 MANIFEST_PATH = "/opt/daskstack/manifest.json"
 # Resource types are part of the stored format.
 RESOURCE_TYPE = "pulumi-python:dynamic/daskstack:{}"

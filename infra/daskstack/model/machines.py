@@ -1,6 +1,6 @@
 """Machines: what they are made from, and how a target lists them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum, auto
 from typing import Any, Literal, NamedTuple
 
@@ -78,6 +78,7 @@ class NodeConfig(Message, frozen=True):
     walltime: tuple[float, float] | None = stored_default(None)
     started: float | None = None  # When a cloud began to bill the scheduler's machine.
     spent: float = 0  # What the cluster cost under the schedulers that this one replaces.
+    sif: str | None = None  # The Apptainer image that the node runs in.
 
 
 class KeeperConfig(Message, frozen=True):
@@ -134,6 +135,12 @@ def scheduler_runs(machines: Iterable[Machine]) -> bool:
 def pool_of(machine: str) -> str:
     """Return a worker's pool. Outside the default pool, its name is `POOL-worker-SUFFIX`."""
     return machine.rpartition("-worker-")[0] or DEFAULT_POOL
+
+
+def dasks_scratch(config: Mapping[str, Any], environment: Mapping[str, str]) -> str | None:
+    """Return the scratch folder that Dask's own setting asks for, if it does."""
+    found = config.get("temporary-directory") or config.get("temporary_directory")
+    return str(found) if found else environment.get("DASK_TEMPORARY_DIRECTORY")
 
 
 def spread(number: int) -> float:

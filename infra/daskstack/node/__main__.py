@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import resource
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -13,9 +15,11 @@ from daskstack.errors import DaskStackError, Shutdown
 from daskstack.model import events, labels, versions
 from daskstack.model.codec import dumps, loads
 from daskstack.model.machines import NodeConfig
-from daskstack.node import gate, scratch
+from daskstack.node import apptainer, conda, gate, scratch
 from daskstack.node.watchdog import Watchdog
 from daskstack.system import diagnostics, nics, startup
+
+MOST_OPEN_FILES = 65536
 
 
 def describe() -> None:
@@ -25,9 +29,15 @@ def describe() -> None:
 
 def serve(config: NodeConfig) -> NoReturn:
     """Run the machine's role until it raises Shutdown."""
+    enters_image = config.sif and apptainer.INSIDE_VARIABLE not in os.environ
+    if config.template.image and not enters_image:
+        conda.activate()
     os.environ.pop(labels.LEADER_VARIABLE, None)
     for name, value in config.template.environ.items():  # The same bytes in any locale.
         os.environb[name.encode()] = value.encode()
+    if enters_image:
+        sys.exit(apptainer.run(config))
+    _allow_more_open_files()
     # Last, so that a user's file cannot shadow Dask.
     sys.path += filter(None, [*config.template.environ.get("PYTHONPATH", "").split(":"), os.curdir])
     folder, notices = scratch.create(config)
@@ -48,6 +58,15 @@ def serve(config: NodeConfig) -> NoReturn:
     # Not asyncio.run, whose shutdown would wait for a Dask that may be stuck.
     asyncio.new_event_loop().run_until_complete(role.serve(config, watchdog, notices))
     raise Shutdown("it stopped")
+
+
+def _allow_more_open_files() -> None:
+    """Raise the soft limit. A login shell's is 1,024, which a few hundred workers use up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+    with suppress(OSError, ValueError):
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def main(arguments: list[str]) -> None:

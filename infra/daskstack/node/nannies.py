@@ -26,6 +26,8 @@ def create(config: NodeConfig, host: str) -> list[Nanny]:
         "dashboard": False,
         "dashboard_address": f"{host}:0",
     }
+    if ports := config.template.hardware.get("worker_ports"):
+        options["port"] = options["worker_port"] = "{}:{}".format(*ports)
     address = Route(config.scheduler, config.template.keys).address
     names = [f"{config.machine}-{index}" for index in range(sizing.processes)]
     if not sizing.gpus:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,7 @@ import psutil
 from daskstack.errors import DaskStackError
 from daskstack.model import events, labels
 from daskstack.model.events import EventKind
-from daskstack.model.machines import NodeConfig
+from daskstack.model.machines import NodeConfig, dasks_scratch
 from daskstack.model.messages import Event
 
 LEAST_FREE_BYTES = 64 * 2**20
@@ -26,8 +27,8 @@ NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "cifs", "smb", "ceph"
 
 def create(config: NodeConfig) -> tuple[Path, list[Event]]:
     """Make this machine's scratch folder. Returns it, with what the user should know about it."""
-    prefix = f"{labels.scratch_prefix(config.identity)}{config.machine}-"
-    wanted = config.template.local_directory
+    prefix = _prefix(config)
+    wanted = _wanted(config)
     folder, refusal = None, None
     if wanted:
         try:
@@ -54,6 +55,31 @@ def create(config: NodeConfig) -> tuple[Path, list[Event]]:
     return folder, [
         events.record(EventKind.SCRATCH_WARNING, config.machine, text) for text in warnings
     ]
+
+
+def places(config: NodeConfig) -> list[Path]:
+    """Return the folders that scratch may be in, after making the one that was asked for."""
+    found = [_default()]
+    with suppress(OSError):
+        if wanted := _wanted(config):
+            _expand(wanted).mkdir(parents=True, exist_ok=True)
+            found.append(_expand(wanted))
+    return found
+
+
+def remove(config: NodeConfig) -> None:
+    for place in places(config):
+        for folder in place.glob(f"{_prefix(config)}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _prefix(config: NodeConfig) -> str:
+    return f"{labels.scratch_prefix(config.identity)}{config.machine}-"
+
+
+def _wanted(config: NodeConfig) -> str | None:
+    template = config.template
+    return template.local_directory or dasks_scratch(template.dask_config, os.environ)
 
 
 def _default() -> Path:

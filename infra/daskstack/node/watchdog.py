@@ -51,7 +51,7 @@ class Watchdog:
                 os.setpgid(0, 0)
                 for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
                     signal.signal(number, signal.SIG_IGN)
-                if not config.template.image:  # A container's log is its engine's to cap.
+                if config.sif or not config.template.image:  # Docker caps a container's log.
                     log = logfiles.path(config.identity, config.machine)
                     # A thread, so that a file system that hangs does not hold up the deadline.
                     threading.Thread(target=_cap_log, args=[log], daemon=True).start()

@@ -69,11 +69,17 @@ class Supervisor:
         self.exit_by = min(self.exit_by, time.monotonic() + seconds)
         self._wake.set()
 
-    def _mind_walltime(self, drain_after: float, end: float) -> None:
-        used = time.time() - float(os.environ[labels.JOB_STARTED_VARIABLE])
-        wait = max(drain_after - used, 0)
-        reason = "it is near its walltime"
-        asyncio.get_running_loop().call_later(wait, self._leave_within, end - used - wait, reason)
+    async def _mind_walltime(self, lease: Path) -> None:
+        """Leave before the job's limit. The keeper writes a note if that is not what we asked."""
+        started, times = float(os.environ[labels.JOB_STARTED_VARIABLE]), self.config.walltime
+        while True:
+            with suppress(OSError):
+                note = await asyncio.to_thread(lease.with_suffix(".walltime").read_bytes)
+                times = loads(note, tuple[float, float])
+            drain_after, end = times or (math.inf, math.inf)
+            if (used := time.time() - started) >= drain_after:
+                return self._leave_within(end - used, "it is near its walltime")
+            await asyncio.sleep(min(drain_after - used, BEAT_SECONDS + used / 20))
 
     async def run(self) -> None:
         await self._await_scheduler()
@@ -84,10 +90,10 @@ class Supervisor:
             (signal.SIGHUP, "its host is shutting down", SHUTDOWN_SECONDS),
         ):
             asyncio.get_running_loop().add_signal_handler(number, self.leave, reason, limit)
-        if self.config.walltime:
-            self._mind_walltime(*self.config.walltime)
         host = self.config.listen or _address_towards(self.config)
         tending = [self._tend(nanny) for nanny in nannies.create(self.config, host)]
+        if self.config.lease:  # Only a batch job has one.
+            tending.append(self._mind_walltime(Path(self.config.lease)))
         startup.settle()
         await asyncio.gather(*tending, self._report())  # A nanny that cannot start raises here.
 

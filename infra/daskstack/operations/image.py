@@ -24,11 +24,11 @@ def build_from(given: list[Settings], push: bool, stack: str | None, arch: str |
     """Build an image for these settings, over those of `stack`. Returns its pinned reference."""
     config = plain_pulumi.StackConfig(stack) if stack else None
     stored = text.from_stack_config(config.read()) if config else {}
-    names = [target.name for target in targets.every() if target.runs_image]
-    checked = schema.validate(schema.merge({"target": names[0]}, stored, *given))
+    first = next(name for name, model in schema.MODELS.items() if issubclass(model, ImageSpec))
+    checked = schema.validate(schema.merge({"target": first}, stored, *given))
     if not (spec := schema.image_settings(checked)):
-        choices = f"{', '.join(names[:-1])} or {names[-1]}"
-        raise ConfigError(f"target {checked.target} runs no image. Use {choices}.")
+        advice = "Set container_runtime" if isinstance(checked, ImageSpec) else f"Try {first}"
+        raise ConfigError(f"target {checked.target} runs no image. {advice}.")
     backend = targets.backend_for(spec.place)
     # Only a target with a registry is asked, so that pushing needs no Docker engine.
     if not arch and isinstance(backend, Registry):

@@ -16,6 +16,7 @@ from daskstack.system import files, progress
 SECTIONS = {t.name: section_of(t.name).name for t in targets.every() if t.migration}
 _PACKAGES = {name.partition(".")[0] for name in SECTIONS.values()}
 _WHOLE = ("instance_tags", "volume_tags", "instance_labels", "env_vars", "iam_instance_profile")
+_LISTS = ("extra", "_skip", "_directives", "_prologue", "_args")
 _UNSET = ("", "~", "null", "none", "None", "Null", "NULL")
 
 
@@ -52,7 +53,13 @@ def _document(target: str, section: dict[str, Any]) -> str:
     result = translate(target, section)
     # Only names are listed, since a value may be a secret.
     notes = [f"  {key}: {why}" if why else f"  {key}" for key, why in result.left_out.items()]
-    notes = ["No equivalent:", *notes] if notes else []
+    if notes:
+        left_out = "\n".join(notes)
+        progress.warn(f"These keys of {SECTIONS[target]} have no equivalent:\n{left_out}")
+        notes = ["No equivalent:", *notes]
+    for why in result.unfinished.values():
+        notes.append(unfinished := f"These settings are refused until you finish them: {why}.")
+        progress.warn(unfinished)
     settings = yaml.safe_dump(result.settings, sort_keys=False, allow_unicode=True)
     comments = "".join(f"# {line}\n" for note in notes for line in note.splitlines())
     return f"# From {SECTIONS[target]}\n{settings}{comments}"
@@ -70,6 +77,8 @@ def _keys() -> Iterator[tuple[str, Any]]:
 
 
 def _flatten(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and path.endswith(_LISTS):  # dask-jobqueue's docs write `{a, b}`.
+        value = [key if item in (None, "") else f"{key}: {item}" for key, item in value.items()]
     if isinstance(value, dict) and not path.endswith(_WHOLE):
         for key, item in value.items():
             yield from _flatten(item, f"{path}.{key.replace('-', '_')}".removeprefix("."))

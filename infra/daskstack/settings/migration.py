@@ -8,8 +8,13 @@ from daskstack import targets
 from daskstack.errors import ConfigError
 from daskstack.settings.schema import Settings, merge, validate
 
+Theirs = Mapping[str, Any]
 # Maps their key, or a path into one, to ours. Where two give the same key, the later wins.
 Rules = Mapping[str, str | Callable[[Any], Settings]]
+# These run after the rules. Each sees the whole section, and the settings so far.
+LateRules = Mapping[str, Callable[[Theirs, Settings], Settings]]
+
+_RESTRICTIONS = {"private", "subnets"}  # Without them a cluster would start, and be more open.
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Section:
     name: str
     rules: Rules
     advice: Mapping[str, str]  # What to do instead of the keys, which spaces separate.
+    late_rules: LateRules = field(default_factory=dict)
 
 
 @dataclass
@@ -27,6 +33,15 @@ class Migration:
 
     settings: Settings
     left_out: dict[str, str] = field(default_factory=dict)  # Their key, and why.
+    unfinished: dict[str, str] = field(default_factory=dict)  # Ours, and why it is refused as yet.
+
+
+class PartlyError(ValueError):
+    """A rule could convert only a part of its value."""
+
+    def __init__(self, converted: Settings, why: str) -> None:
+        super().__init__(why)
+        self.converted = converted
 
 
 def section_of(name: str) -> Section:
@@ -35,20 +50,36 @@ def section_of(name: str) -> Section:
     return section
 
 
-def translate(target: str, section: Mapping[str, Any]) -> Migration:
+def translate(target: str, theirs: Theirs) -> Migration:
     """Convert the keys that a section sets. They must be spelled with underscores."""
-    rules, result = section_of(target).rules, Migration({"target": target})
-    for key in (key for key in rules if key in section):
-        rule = rules[key]
+    section, result, held = section_of(target), Migration({"target": target}), Settings()
+    known = [*section.rules, *section.late_rules]
+    for key in (key for key in known if key in theirs):
+        found: Settings = {}
         try:
-            found = {rule: section[key]} if isinstance(rule, str) else rule(section[key])
+            try:
+                found = _apply(section, key, theirs, result.settings)
+            except PartlyError as partly:
+                found, result.left_out[key] = partly.converted, str(partly)
             merged = merge(result.settings, {k: value for k, value in found.items() if value})
             validate(merged)
             result.settings = merged
         except (ConfigError, ValueError) as error:
-            result.left_out[key] = str(error).rstrip(".")
+            if restrictions := _RESTRICTIONS.intersection(found):
+                held |= found
+                result.unfinished |= dict.fromkeys(restrictions, str(error).partition(", or ")[0])
+            else:
+                result.left_out[key] = str(error).rstrip(".")
         except (AttributeError, TypeError):
             result.left_out[key] = "its value is not of the kind that this key takes"
-    advice = {key: text for keys, text in section_of(target).advice.items() for key in keys.split()}
-    result.left_out |= {key: advice.get(key, "") for key in section if key not in rules}
+    advice = {key: text for keys, text in section.advice.items() for key in keys.split()}
+    result.left_out |= {key: advice.get(key, "") for key in theirs if key not in known}
+    result.settings |= held
     return result
+
+
+def _apply(section: Section, key: str, theirs: Theirs, so_far: Settings) -> Settings:
+    if key in section.late_rules:
+        return section.late_rules[key](theirs, so_far)
+    rule = section.rules[key]
+    return {rule: theirs[key]} if isinstance(rule, str) else rule(theirs[key])

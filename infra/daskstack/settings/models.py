@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator, model_
 
 from daskstack.model import labels
 from daskstack.model.cluster import DEFAULT_POOL, Keys, Place, Policy, Rates
-from daskstack.model.machines import Group, Role, Sizing, Template
+from daskstack.model.machines import Group, Role, Sizing, Template, dasks_scratch
 from daskstack.settings import values as v
 from daskstack.settings.traits import Effect, Use
 
@@ -175,6 +175,8 @@ class Spec(BaseModel):
         return Place(self.target)
 
     def warnings(self) -> list[str]:
+        if self.local_directory and dasks_scratch(self.dask_config, self.environ):
+            return ["local_directory overrules Dask's temporary-directory. Remove one of them."]
         return []
 
     def costlier_than(self, old: Self) -> list[str]:
@@ -263,6 +265,15 @@ class ImageSpec(Spec):
     """The image that it is built on, if not a pinned `python:3.X-slim`."""
     registry: Annotated[v.Text | None, Effect.IMAGE] = None
     """A repository to push it to, such as `HOST/team/dask`. A cloud has one by default."""
+
+    @property
+    def runs_image(self) -> bool:
+        return True
+
+    @property
+    def has_docker(self) -> bool:
+        """Return whether an image that is not pushed is built in Docker, rather than a folder."""
+        return True
 
 
 def _nested(annotations: Iterable[object]) -> Iterator[object]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from enum import Enum
 from numbers import Integral, Real
 from os import PathLike, fspath
-from typing import Any, cast
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -63,6 +63,13 @@ _ELSEWHERE = {
 
 
 def check_name(name: str) -> str:
+    if isinstance(name, str) and (
+        stack := re.fullmatch(r"(\w[\w-]*)/(?:daskstack/)?([\w.-]+)", name)
+    ):
+        raise ConfigError(
+            f"{name!r} cannot name a cluster. If {stack[1]} is an organisation in Pulumi Cloud, "
+            f"run `pulumi org set-default {stack[1]}`, and use the name {stack[2]}."
+        )
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
         raise ConfigError(
             f"{name!r} cannot name a cluster. Use up to 63 letters, digits, '-', '_' and '.', "
@@ -175,8 +182,8 @@ def validate(settings: Settings, pending: Collection[str] = ()) -> Spec:
 
 
 def image_settings(spec: Spec) -> ImageSpec | None:
-    """Return the same settings, if their target's nodes run an image."""
-    return cast(ImageSpec, spec) if targets.get(spec.target).runs_image else None
+    """Return the same settings, if their nodes run an image."""
+    return spec if isinstance(spec, ImageSpec) and spec.runs_image else None
 
 
 def _explain(error: ErrorDetails, target: str) -> str:

@@ -94,6 +94,19 @@ def _parse_port(value: object) -> int:
     return int(text)
 
 
+def _parse_port_range(value: object) -> tuple[int, int]:
+    ends = value if isinstance(value, list | tuple) else re.split("[:-]", str(value))
+    if len(ports := [_parse_port(end) for end in ends]) != 2 or ports[0] > ports[1]:
+        raise ValueError("is not a range of ports. Write it like 41000:41050")
+    return ports[0], ports[1]
+
+
+def _parse_container_runtime(value: object) -> str:
+    if str(value).strip().lower() != "apptainer":
+        raise ValueError("is not supported. Write apptainer, or leave the key out")
+    return "apptainer"
+
+
 def parse_size_range(value: object) -> tuple[int, int]:
     bounds = value if isinstance(value, list | tuple) else [value, value]
     try:
@@ -323,6 +336,8 @@ Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 Count = Annotated[int, BeforeValidator(lambda value: _parse_count(value))]
 Positive = Annotated[int, BeforeValidator(lambda value: _parse_count(value, least=1))]
 Port = Annotated[int, BeforeValidator(_parse_port)]
+PortRange = Annotated[tuple[int, int], BeforeValidator(_parse_port_range), Shape.LIST]
+ContainerRuntime = Annotated[str, BeforeValidator(_parse_container_runtime)]
 SizeRange = Annotated[tuple[int, int], BeforeValidator(parse_size_range), Shape.LIST]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 TextList = Annotated[tuple[str, ...], BeforeValidator(_parse_text_list), Shape.LIST]

@@ -62,7 +62,7 @@ def write_private(path: Path, text: str) -> Path:
     """Write a file that only its owner can read, all at once."""
     handle, draft = tempfile.mkstemp(dir=path.parent)
     try:
-        with os.fdopen(handle, "w", encoding="utf-8") as file:
+        with os.fdopen(handle, "w", encoding="utf-8", errors="surrogateescape") as file:
             file.write(text)
     except OSError as error:  # A full disk's error names no file.
         Path(draft).unlink()

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -68,6 +69,17 @@ def spawn(
             f"Cannot start {module}: {error}. If the environment has moved, destroy the cluster "
             "and start it again."
         ) from None
+
+
+def require_readable(child: subprocess.Popen[bytes]) -> None:
+    """End a process whose labels macOS hides, since nothing could find it again."""
+    with suppress(psutil.NoSuchProcess):
+        if psutil.MACOS and labels.LABELS_VARIABLE not in psutil.Process(child.pid).environ():
+            child.kill()
+            raise DaskStackError(
+                f"macOS hides the environment of {sys.executable}, by which daskstack finds its "
+                "processes. Use a Python from Homebrew, uv or conda."
+            )
 
 
 def labelled(leaders_only: bool = False) -> Iterator[Labelled]:

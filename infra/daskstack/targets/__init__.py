@@ -42,7 +42,6 @@ class Target:
     credentials: str | None = None  # Returns variables that give the engine the user's login.
     extra: str | None = None  # The extra that installs its SDKs.
     billed: bool = False  # Its machines cost money, so `up` asks first.
-    runs_image: bool = False  # Otherwise nodes run the environment that runs `up`.
     outlives_host: bool = False  # Its machines and logs stay when the user's machine goes.
     needs_plugin: bool = False  # Pulumi has to download a provider for it.
     more_memory: str = "raise worker_memory"  # The advice when a worker runs out of memory.
@@ -64,7 +63,7 @@ class Target:
         except ModuleNotFoundError as error:
             if not self.extra:
                 raise
-            raise MissingExtraError(self.name, self.extra, error.name) from None
+            raise MissingExtraError(f"target {self.name}", self.extra, error.name) from None
 
 
 @functools.cache

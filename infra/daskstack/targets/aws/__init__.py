@@ -13,7 +13,6 @@ TARGET = Target(
     credentials=".credentials:for_the_engine",
     extra="aws",
     billed=True,
-    runs_image=True,
     outlives_host=True,
     needs_plugin=True,
     more_memory="choose larger worker_vm_types",

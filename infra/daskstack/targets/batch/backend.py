@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -15,7 +16,16 @@ from msgspec.structs import replace
 from daskstack import targets
 from daskstack.errors import ConfigError, DaskStackError, LeakError
 from daskstack.model import events, labels
-from daskstack.model.cluster import Endpoint, Identity, Keys, Place, Policy, Runtime
+from daskstack.model.cluster import (
+    Endpoint,
+    Identity,
+    Keys,
+    Manifest,
+    Mount,
+    Place,
+    Policy,
+    Runtime,
+)
 from daskstack.model.codec import dumps
 from daskstack.model.events import EventKind
 from daskstack.model.machines import (
@@ -28,9 +38,10 @@ from daskstack.model.machines import (
     State,
     Template,
 )
-from daskstack.system import leases, logfiles, nics, paths
-from daskstack.targets.batch import script
-from daskstack.targets.batch.jobs import Jobs, job_name, owner_of
+from daskstack.system import leases, nics, paths, processes, progress
+from daskstack.targets.batch import apptainer, names, preflight, script
+from daskstack.targets.batch.header import Header
+from daskstack.targets.batch.jobs import Jobs, everywhere
 from daskstack.targets.batch.settings import BatchSpec
 from daskstack.targets.batch.system import System
 from daskstack.targets.keeper.backend import KeeperBackend, free_endpoint
@@ -61,36 +72,47 @@ class BatchBackend(KeeperBackend, JobScripts):
 
     def preflight(self, spec: BatchSpec, live: Identity | None) -> list[str]:
         checks = [f"this is {self.scope()}"]
+        if spec.container_runtime:
+            checks.append(apptainer.version())
         if not spec.scheduler_queue and not live:
             address = nics.address_of(spec.scheduler_interface or spec.interface)
+            free_endpoint(address, spec.scheduler_port)
             checks.append(f"the scheduler will listen on {address}")
-        for role, text in self.scripts(spec).items():
-            try:
-                if self.system.try_out(text):
-                    checks.append(f"{self.system.title} accepts the {role}'s job")
-            except DaskStackError as error:
-                raise ConfigError(
-                    f"{error}\nChange queue, account or the job's size. job_directives_skip and "
-                    "job_extra_directives change any line that `daskstack preview` shows."
-                ) from None
+        scripts, warnings = self.scripts(spec), set()
+        for role, (its, template, times) in self._planned(spec).items():
+            header = Header(self.system, template, times.minutes)
+            if role != SCHEDULER:
+                warnings |= preflight.check_header(header, its, bool(live))
+            if preflight.try_out(self.system, header, scripts[role]):
+                checks.append(f"{self.system.title} accepts the {role}'s job")
+        for warning in sorted(warnings):
+            progress.warn(warning)
         return checks
 
     def scripts(self, spec: BatchSpec) -> dict[str, str]:
         folder, here = paths.cluster_folder("ID"), str(paths.working_directory())
         return {
-            role: script.header(self.system, template, times.minutes)
-            + script.body(
-                template, folder / "jobs" / role, folder / f"logs/{role}.log", sys.executable, here
-            )
-            for role, (template, times) in self._planned(spec).items()
+            role: self._script(template, times, folder, role, sys.executable, here)
+            for role, (_, template, times) in self._planned(spec).items()
         }
 
     def notes(self, spec: BatchSpec) -> list[str]:
-        return [
-            script.describe(title, template, times)
-            for title, (template, times) in self._planned(spec).items()
-            if times.minutes
-        ]
+        notes = []
+        for title, (_, template, times) in self._planned(spec).items():
+            header = Header(self.system, template, times.minutes)
+            if any(header.rivals("walltime")) or not header.has_ours("walltime"):
+                notes += [f"A {title}'s job keeps to the limit that {self.system.title} gives it."]
+            elif times.minutes:
+                notes += [script.describe(title, template, times)]
+        return notes
+
+    def inspect(self, image: str | None, architecture: str) -> tuple[str | None, Manifest]:
+        if not image:
+            return super().inspect(image, architecture)
+        return image, apptainer.manifest_of(image, architecture)
+
+    def pin(self, image: str) -> str:
+        return apptainer.pin(image)
 
     def job_warning(self, identity: Identity) -> str | None:
         if (self._jobs_of(identity).folder / f"{SCHEDULER}.job").exists():
@@ -106,39 +128,61 @@ class BatchBackend(KeeperBackend, JobScripts):
             "limits. Leave it as it is, or start another cluster."
         )
 
-    def _planned(self, spec: BatchSpec) -> dict[str, tuple[Template, script.Times]]:
+    def _planned(self, spec: BatchSpec) -> dict[str, tuple[BatchSpec, Template, script.Times]]:
         """Return each kind of job, by the way that its machines' names begin."""
-        keys = Keys("", "", "")
-        templates = {SCHEDULER: spec.template("scheduler", keys)} if spec.scheduler_queue else {}
+        keys, policy = Keys("", "", ""), spec.policy(time.time())
+        jobs = {SCHEDULER: (spec, spec.template("scheduler", keys))} if spec.scheduler_queue else {}
         for name, its in spec.by_pool.items():
-            templates[Group(name).stem] = its.template("worker", keys)
-        return {r: (t, self._times(t, spec.policy(time.time()))) for r, t in templates.items()}
+            jobs[Group(name).stem] = its, its.template("worker", keys)
+        return {role: (its, t, self._times(t, policy)) for role, (its, t) in jobs.items()}
 
     def _times(self, template: Template, policy: Policy) -> script.Times:
-        longest = self._longest(script.queue_of(template))
+        longest = self._longest(script.queue_of(template) or self.system.default_queue())
         return script.times(script.job_settings(template).walltime, longest, policy.deadline)
+
+    def _script(
+        self, template: Template, times: script.Times, folder: Path, machine: str, *where: str
+    ) -> str:
+        stem, log = folder / "jobs" / machine, folder / f"logs/{machine}.log"
+        header = Header(self.system, template, times.minutes)
+        return f"{header}{script.body(self.system, template, stem, log, *where)}"
 
     # Creating.
 
     def open(self, identity: Identity) -> Identity:
         identity = super().open(identity)
         self._jobs_of(identity).folder.mkdir()
+        paths.write_private(Path(identity.folder, names.OWNER_FILE), dumps(identity))
         return identity
 
     def endpoint(self, template: Template) -> Endpoint:
-        if (job := script.job_settings(template)).scheduler_queue:
-            return replace(free_endpoint(), host="")
-        return free_endpoint(nics.address_of(job.interface))
+        job = script.job_settings(template)
+        port = job.scheduler_port
+        if not job.scheduler_queue:
+            return free_endpoint(nics.address_of(job.interface), port)
+        return Endpoint("", port, port + 1) if port else replace(free_endpoint(), host="")
 
-    def locate(self, identity: Identity, runtime: Runtime) -> Endpoint:
+    def launch_scheduler(
+        self, identity: Identity, template: Template, runtime: Runtime
+    ) -> tuple[str, Runtime]:
+        if runtime.image:
+            apptainer.convert(runtime.image, runtime.manifest)
+            here = runtime.working_directory
+            runtime = replace(runtime, mounts=(Mount(here, here, False),))
+        earlier = self._addresses(identity)  # An earlier scheduler's lines are in the same log.
+        machine, runtime = super().launch_scheduler(identity, template, runtime)
+        return machine, replace(runtime, endpoint=self._locate(identity, runtime, earlier))
+
+    def _addresses(self, identity: Identity) -> set[tuple[float, str]]:
+        told = self.events(identity, SCHEDULER)
+        return {(event.time, event.message) for event in told if event.kind == EventKind.LISTENING}
+
+    def _locate(self, identity: Identity, runtime: Runtime, earlier: set[Any]) -> Endpoint:
         """Return the scheduler's address. If it is a job, wait until it runs and has logged one."""
         policy, said, began = runtime.policy, ("", 0), time.time()
-        # An earlier scheduler's lines are in the same log, with another port.
         while not runtime.endpoint.host:
-            told = self.events(identity, SCHEDULER)
-            for address in (urlsplit(e.message) for e in told if e.kind == EventKind.LISTENING):
-                if address.port == runtime.endpoint.port:
-                    return replace(runtime.endpoint, host=address.hostname)
+            for _, address in self._addresses(identity) - earlier:
+                return replace(runtime.endpoint, host=urlsplit(address).hostname)
             job = next((m for m in self.machines(identity) if m.name == SCHEDULER), None)
             if not job:
                 raise DaskStackError(f"{identity.name} was destroyed while its scheduler waited.")
@@ -161,7 +205,8 @@ class BatchBackend(KeeperBackend, JobScripts):
     def _start(self, config: NodeConfig, runtime: Runtime) -> str:
         identity, template, jobs = config.identity, config.template, self._jobs_of(config.identity)
         settings = script.job_settings(template)
-        config = replace(config, interface=settings.interface)
+        sif = runtime.image and str(apptainer.file_of(runtime.image))
+        config = replace(config, interface=settings.interface, sif=sif)
         if template.role == "scheduler" and not settings.scheduler_queue:
             lease = leases.grant(Path(identity.folder), SCHEDULER)
             return self._launcher.start(replace(config, lease=str(lease)), runtime)
@@ -169,19 +214,18 @@ class BatchBackend(KeeperBackend, JobScripts):
         file = stem.with_suffix(".config")
         walltime = times.drain_and_exit(next(self._numbers))
         paths.write_private(file, dumps(replace(config, lease=str(file), walltime=walltime)))
-        text = script.header(self.system, template, times.minutes)
-        log = logfiles.path(identity, config.machine)
-        text += script.body(template, stem, log, runtime.python, runtime.working_directory)
+        if self.system.shows_environment:
+            paths.write_private(stem.with_suffix(".env"), script.exports(processes.inherited()))
+        where = runtime.python, runtime.working_directory
+        text = self._script(template, times, Path(identity.folder), config.machine, *where)
         deadline = config.policy.deadline
         within = round(deadline - time.time()) + 60 * (times.minutes or 0) if deadline else None
         try:
-            id = self.system.submit(
-                text, job_name(identity, config.machine), stem.with_suffix(".out"), within
-            )
+            id = jobs.submit(config.machine, text, template, within)
         except DaskStackError:
             jobs.forget(config.machine)  # If it was taken after all, it finds no config and ends.
             raise
-        jobs.record(config.machine, id, labels.generation(template))
+        jobs.record(config.machine, id, labels.generation(template), times.minutes)
         return id
 
     def start_keeper(self, config: KeeperConfig) -> None:
@@ -206,10 +250,12 @@ class BatchBackend(KeeperBackend, JobScripts):
         ]
 
     def resources(self, cluster_id: str | None = None) -> list[Resource]:
+        folders = [folder / "jobs" for folder in names.folders(cluster_id or "*")]
+        whose = self.place.target, self.scope(), self.system.user, cluster_id
         return super().resources(cluster_id) + [
             Resource(owner, "job", job.id, running=True)
-            for job in self.system.jobs()
-            if (owner := owner_of(job, self.place.target, self.scope(), self.system.user))
+            for job in everywhere(self.system, folders)
+            if (owner := names.owner_of(job.name, *whose))
             and cluster_id in (None, owner.cluster_id)
         ]
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from daskstack.targets.batch.system import Job, Request, System, clock, minutes_in
 
@@ -15,6 +16,8 @@ class Pbs(System):
     title = "PBS"
     prefix = "#PBS"
     quota_pattern = r"running job limit|per-user"
+    options: ClassVar = {"queue": "-q", "account": "-A", "walltime": r"(-l|\S*,)?walltime="}
+    shows_environment = True
 
     def site(self) -> str:
         return self.find(r"^Server: (\S+)", self.run("qstat", "-B", "-f"), "its name")
@@ -38,23 +41,33 @@ class Pbs(System):
         ]
 
     def submit(self, script: str, name: str, output: Path, start_within: int | None) -> str:
-        said = self.run(
-            "qsub", "-V", "-r", "n", "-N", name, "-j", "oe", "-o", str(output), stdin=script
-        )
-        return self.find(r"^(\d+(?:\.\S+)?)\s*$", said, "the job's id")
+        options = ["-r", "n", "-N", name, "-j", "oe", "-o", str(output)]
+        return self.run("qsub", *options, stdin=script)
 
-    def jobs(self) -> list[Job]:
-        if not (ids := self.run("qselect", "-u", self.user).split()):
+    def ids_in(self, reply: str) -> list[str]:
+        return re.findall(r"^(\d+(?:\.\S+)?)\s*$", reply, re.MULTILINE)
+
+    def places(self, script: str) -> set[str]:
+        return set(re.findall(r"^#PBS(?: .*)? -q ?[^\s@]*@(\S+)", script, re.MULTILINE))
+
+    def jobs(self, place: str = "") -> list[Job]:
+        there = ["-q", f"@{place}"] if place else []
+        if not (ids := self.run("qselect", "-u", self.user, *there).split()):
             return []
         return [
             Job(
                 job["id"],
                 job["Job_Name"],
                 job.get("comment", "queued") if job["job_state"] in "QHWT" else "",
+                minutes_in(limit) if (limit := job.get("Resource_List.walltime")) else None,
             )
             for job in self._records("qstat", "-f", *ids, unless=_GONE)
             if job["job_state"] not in "FCX"
         ]
+
+    def ending(self, id: str) -> str | None:
+        jobs = self._records("qstat", "-x", "-f", id)  # This fails where no history is kept.
+        return f"PBS says {jobs[0]['comment']}" if jobs and "comment" in jobs[0] else None
 
     def cancel(self, ids: Sequence[str]) -> None:
         self.run("qdel", *ids, unless=f"{_GONE}|invalid for state of job")  # It is exiting.

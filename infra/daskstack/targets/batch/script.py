@@ -1,8 +1,10 @@
 """Writes a job's script, and works out how long the job may run."""
 
 import math
+import re
 import shlex
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -12,13 +14,17 @@ import msgspec
 from daskstack.model import labels
 from daskstack.model.events import describe_duration
 from daskstack.model.machines import Template, spread
-from daskstack.targets.batch.system import Request, System
+from daskstack.targets.batch.system import System
 
 LATEST_DRAIN = 0.75  # A worker asks for a replacement after at most this part of its walltime.
 STAGGER = 0.2  # Workers ask up to this much earlier, so that they do not all leave at once.
 HANDOVER_SECONDS = 30  # The least time in which a replacement can start and take the data.
 LONGEST_MARGIN_SECONDS = 60
-SCHEDULER_MEMORY = 4 * 10**9
+
+_SHELLS_OWN = re.compile(
+    rf"_|PWD|OLDPWD|SHLVL|E?UID|PPID|(SHELL|BASH)OPTS|{labels.JOB_STARTED_VARIABLE}"
+)
+_JOBS_OWN = re.compile(r"_*(PBS|LS[BF]?)_\w+|TMPDIR|HOSTNAME|NCPUS|CUDA_VISIBLE_DEVICES")
 
 # `cat` keeps the job alive until the node's watchdog has removed its scratch folder.
 _BODY = """\
@@ -30,7 +36,8 @@ trap record_status EXIT
 {prologue}
 trap : INT TERM USR2
 cd {directory} || cd
-PYTHONUNBUFFERED=1 {python} -P -m daskstack.node {config} 2>&1 | (trap '' INT TERM USR2; cat)
+export PYTHONUNBUFFERED=1
+{launcher}{python} -P -m daskstack.node {config} 2>&1 | (trap '' INT TERM USR2; cat)
 exit "${{PIPESTATUS[0]}}"
 """
 
@@ -46,6 +53,9 @@ class JobSettings(msgspec.Struct):
     job_extra_directives: tuple[str, ...] = ()
     job_directives_skip: tuple[str, ...] = ()
     job_script_prologue: tuple[str, ...] = ()
+    job_launcher: str | None = None
+    short_job_names: bool = False
+    scheduler_port: int | None = None
 
 
 def job_settings(template: Template) -> JobSettings:
@@ -102,17 +112,9 @@ def queue_of(template: Template) -> str | None:
     return job.queue or job.scheduler_queue
 
 
-def header(system: System, template: Template, minutes: int | None) -> str:
-    job, sizing = job_settings(template), template.sizing
-    cpu, memory = sizing.cpu or 1, sizing.memory or SCHEDULER_MEMORY
-    request = Request(queue_of(template), job.account, minutes, cpu, memory, sizing.gpus)
-    ours = [f"{system.prefix} {directive}" for directive in system.directives(request) if directive]
-    lines = [line for line in ours if not any(part in line for part in job.job_directives_skip)]
-    lines += [f"{system.prefix} {directive}" for directive in job.job_extra_directives]
-    return "\n".join(["#!/usr/bin/env bash", *lines, "", ""])
-
-
-def body(template: Template, stem: Path, log: Path, python: str, directory: str) -> str:
+def body(
+    system: System, template: Template, stem: Path, log: Path, python: str, directory: str
+) -> str:
     """Return the commands. They record the job's start and end beside `stem`, to save polling."""
     quoted = {
         "log": log,
@@ -122,8 +124,23 @@ def body(template: Template, stem: Path, log: Path, python: str, directory: str)
         "python": python,
         "directory": directory,
     }
+    job = job_settings(template)
+    restore = [f". {shlex.quote(f'{stem}.env')} || exit"] if system.shows_environment else []
     return _BODY.format(
         started_variable=labels.JOB_STARTED_VARIABLE,
-        prologue="\n".join(job_settings(template).job_script_prologue),
+        prologue="\n".join([*restore, *job.job_script_prologue]),
+        launcher=f"{job.job_launcher} " if job.job_launcher else "",
         **{name: shlex.quote(str(value)) for name, value in quoted.items()},
     )
+
+
+def exports(environment: Mapping[str, str]) -> str:
+    """Return the shell lines that give a job these variables, and functions such as `module`."""
+    lines = []
+    for name, value in environment.items():
+        if function := re.fullmatch(r"BASH_FUNC_([\w.:-]+)(%%|\(\))", name):
+            lines.append(f"eval {shlex.quote(function[1] + value)} && export -f {function[1]}")
+        elif re.fullmatch(r"(?!\d)\w+", name, re.ASCII) and not _SHELLS_OWN.fullmatch(name):
+            unless_set = f'[ "${{{name}+set}}" ] || ' if _JOBS_OWN.fullmatch(name) else ""
+            lines.append(f"{unless_set}export {name}={shlex.quote(value)}")
+    return "\n".join([*lines, "true\n"])

@@ -1,20 +1,20 @@
 """The settings of the batch systems."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from msgspec.structs import replace
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from daskstack.model.cluster import Policy
 from daskstack.model.machines import Role, Sizing
 from daskstack.settings import values as v
-from daskstack.settings.models import SizedSpec
+from daskstack.settings.models import ImageSpec, SizedSpec
 from daskstack.settings.traits import Effect
 
 MEMORY_PER_CPU = 2 * 10**9
 
 
-class BatchSpec(SizedSpec):
+class BatchSpec(SizedSpec, ImageSpec):
     queue: Annotated[v.Word | None, Effect.WORKERS] = None
     """The workers' queue or partition, if not the default one."""
     scheduler_queue: Annotated[v.Word | None, Effect.SCHEDULER] = None
@@ -33,6 +33,16 @@ class BatchSpec(SizedSpec):
     """Leave out the header lines that hold any of these."""
     job_script_prologue: Annotated[v.TextList, Effect.JOBS] = ()
     """Shell lines to run before the node starts."""
+    job_launcher: Annotated[v.Text | None, Effect.JOBS] = None
+    """A command to put before Python, such as `jsrun -n1`. The job's shell reads it."""
+    short_job_names: Annotated[v.Flag, Effect.JOBS] = False
+    """Keep the names of jobs to 15 characters."""
+    scheduler_port: Annotated[v.Port | None, Effect.SCHEDULER] = None
+    """The scheduler listens on this port and the next, and not on two that are free."""
+    worker_ports: Annotated[v.PortRange | None, Effect.WORKERS] = None
+    """The ports that workers may listen on, such as `41000:41050`. Each process takes two."""
+    container_runtime: Annotated[v.ContainerRuntime | None, Effect.MACHINES] = None
+    """With `apptainer`, nodes run a [pinned image](batch.md#pinned-images)."""
 
     @field_validator("walltime")
     @classmethod
@@ -47,6 +57,37 @@ class BatchSpec(SizedSpec):
         if tags:
             raise ValueError("cannot be put on a job. Use account, or job_extra_directives")
         return tags
+
+    @model_validator(mode="after")
+    def _check_image_and_ports(self) -> Self:
+        for key in ("image", "requirements", "base_image", "registry"):
+            if getattr(self, key) and not self.container_runtime:
+                raise ValueError(
+                    f"{key} is set, but nodes run this Python environment. "
+                    f"Set container_runtime to apptainer, or remove {key}"
+                )
+        if self.scheduler_port == 2**16 - 1:
+            raise ValueError("scheduler_port needs the next port too. Choose a lower one")
+        if self.job_launcher and "\n" in self.job_launcher:
+            raise ValueError(
+                "job_launcher has several lines. Put the others in job_script_prologue"
+            )
+        first, last = self.worker_ports or (0, 2**16)
+        if last - first + 1 < (needed := 2 * self.sizing().processes):
+            raise ValueError(f"worker_ports is too few. Give at least {needed}, two a process")
+        return self
+
+    @property
+    def runs_image(self) -> bool:
+        return bool(self.container_runtime)
+
+    @property
+    def has_docker(self) -> bool:
+        return False
+
+    def node_needs(self) -> dict[str, int]:
+        ours = {key: 4 for key in ("worker_ports", "container_runtime") if getattr(self, key)}
+        return super().node_needs() | ours
 
     def sizing(self) -> Sizing:
         """Fill in the CPUs and memory, since a job has to ask for exact amounts."""
@@ -63,5 +104,5 @@ class BatchSpec(SizedSpec):
         if role == "scheduler":
             hardware["interface"] = hardware.pop("scheduler_interface", self.interface)
             for key in [] if self.scheduler_queue else self.keys_with(Effect.JOBS):
-                del hardware[key]
+                hardware.pop(key, None)
         return hardware

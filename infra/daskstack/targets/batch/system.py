@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.system import processes
@@ -16,8 +17,8 @@ from daskstack.targets.errors import QuotaError
 
 COMMAND_SECONDS = 120
 
-# These filter Slurm's listings and cancellations, and a job that is hidden would pass for gone.
-_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")
+# These would overrule a script's header, or hide a job from us so that it passed for gone.
+_STEERING = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS", "PBS_DPREFIX")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Job:
     id: str
     name: str
     waiting: str  # The queue's reason, or "" once it runs.
+    minutes: int | None = None  # The time limit that it really has.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class System(ABC):
     title: str
     prefix: str  # What starts each line of a script's header.
     quota_pattern: str  # Matches a reason or refusal that ending one of the user's jobs would lift.
+    options: ClassVar[dict[str, str]]  # Patterns for the directives that set what these keys do.
+    shows_environment = False  # Other users can read the variables that a job is submitted with.
 
     @abstractmethod
     def site(self) -> str:
@@ -62,11 +66,19 @@ class System(ABC):
 
     @abstractmethod
     def submit(self, script: str, name: str, output: Path, start_within: int | None) -> str:
-        """Returns the job's id. `start_within` is in seconds, for systems that can keep to it."""
+        """Returns the reply. `start_within` is in seconds, for systems that can keep to it."""
 
     @abstractmethod
-    def jobs(self) -> list[Job]:
-        """Return the user's jobs that have not finished."""
+    def ids_in(self, reply: str) -> list[str]:
+        """Return all that looks like a job's id. A site's wrapper may print other numbers too."""
+
+    @abstractmethod
+    def jobs(self, place: str = "") -> list[Job]:
+        """Return the user's jobs that have not finished, here or on another cluster of the site."""
+
+    @abstractmethod
+    def ending(self, id: str) -> str | None:
+        """Return why a job ended, if the system still knows."""
 
     @abstractmethod
     def cancel(self, ids: Sequence[str]) -> None:
@@ -75,6 +87,25 @@ class System(ABC):
     def try_out(self, script: str) -> bool:
         """Have the script checked without submitting it. Returns whether the system can do that."""
         return False
+
+    def places(self, script: str) -> set[str]:
+        """Return the other clusters to which a script's header may send its job."""
+        return set()
+
+    def place_of(self, id: str) -> str:
+        """Return the other cluster that has a job, if its id tells."""
+        return ""
+
+    def from_shell(self, header: Sequence[str]) -> dict[str, str | None]:
+        """Return the shell's defaults for jobs, as directives where the header has room."""
+        return {}
+
+    def default_queue(self) -> str | None:
+        """Return the queue that the shell names, if it does."""
+        return None
+
+    def sets(self, directive: str, key: str) -> bool:
+        return bool(re.search(rf"(^|\s)({self.options[key]})", directive))
 
     @property
     def user(self) -> str:
@@ -85,7 +116,9 @@ class System(ABC):
 
     def run(self, *command: str, stdin: str = "", unless: str | None = None) -> str:
         """Return a command's output. A failure is ignored if all its lines match `unless`."""
-        environment = {k: v for k, v in processes.inherited().items() if not k.startswith(_FILTERS)}
+        environment = {
+            k: v for k, v in processes.inherited().items() if not k.startswith(_STEERING)
+        }
         logger.debug("Running %s", shlex.join(command))
         try:
             result = subprocess.run(

@@ -2,7 +2,7 @@
 
 import re
 
-from daskstack.settings.migration import Rules
+from daskstack.settings.migration import PartlyError, Rules
 from daskstack.settings.schema import Settings
 
 
@@ -27,11 +27,21 @@ def convert_types(name: str) -> Settings:
     return {"scheduler_vm_types": name, "worker_vm_types": name}
 
 
+def convert_variables(variables: dict[str, str]) -> Settings:
+    """Keep all variables but those that make Dask's own images install packages as they start."""
+    installing = [name for name in variables if re.fullmatch(r"EXTRA_\w+_PACKAGES", name)]
+    kept = {"environ": {name: text for name, text in variables.items() if name not in installing}}
+    if installing:
+        advice = "list the packages in requirements, or put them in base_image"
+        raise PartlyError(kept, f"nodes do not read {', '.join(installing)}; {advice}")
+    return kept
+
+
 RULES: Rules = {
     "docker_image": convert_image,
     "filesystem_size": lambda size: {"worker_disk_size": f"{size}GiB"},
     "n_workers": "n_workers",
-    "env_vars": "environ",
+    "env_vars": convert_variables,
 }
 ADVICE = {
     "ami source_image bootstrap": "machines boot the cloud's own image, which has Docker",
@@ -41,5 +51,4 @@ ADVICE = {
     "iam_instance_profile service_account": "see read_buckets, write_buckets and identity",
     "on_host_maintenance disk_type": "it follows from the machine type",
     "scheduler_ngpus scheduler_gpu_type": "the scheduler needs no GPU",
-    "network_projectid": "write network as projects/PROJECT/global/networks/NAME",
 }

@@ -113,8 +113,9 @@ class CloudSpec(ImageSpec):
 
     def warnings(self) -> list[str]:
         if "0.0.0.0/0" not in self.allow_ingress_from:
-            return []
-        return ["allow_ingress_from admits the whole internet. Only the certificate keeps it out."]
+            return super().warnings()
+        opened = "allow_ingress_from admits the whole internet. Only the certificate keeps it out."
+        return [*super().warnings(), opened]
 
     def costlier_than(self, old: Self) -> list[str]:
         rank = [v.SPOT, v.SPOT_WITH_FALLBACK, v.ON_DEMAND].index

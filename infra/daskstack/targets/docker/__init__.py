@@ -6,5 +6,4 @@ TARGET = Target(
     settings=".settings:DockerSpec",
     backend=".backend:DockerBackend",
     resources="..keeper.resources:declare_with_network",
-    runs_image=True,
 )

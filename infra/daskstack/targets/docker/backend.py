@@ -50,6 +50,12 @@ class DockerBackend(KeeperBackend):
                 f"The Docker engine at {address.geturl()} is on another host, and the scheduler "
                 "is published on loopback only. Use an engine on this machine."
             )
+        with engine("describe itself") as api:
+            if any("Podman" in part["Name"] for part in api.version().get("Components") or []):
+                raise ConfigError(
+                    f"The engine at {address.geturl()} is Podman, which is not supported: it has "
+                    "no lasting id by which to find a cluster again. Use Docker, or target local."
+                )
         mounts.check(mounts.listed(spec.mounts, paths.working_directory()))
         info, cpu = _info(), max(its.worker_cpu or 0 for its in spec.by_pool.values())
         if cpu > info["NCPU"]:

@@ -12,7 +12,6 @@ TARGET = Target(
     migration=".migration:section",
     extra="gcp",
     billed=True,
-    runs_image=True,
     outlives_host=True,
     needs_plugin=True,
     more_memory="choose larger worker_vm_types",

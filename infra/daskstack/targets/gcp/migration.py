@@ -1,6 +1,7 @@
 """Converts the `gcp` section of dask-cloudprovider's config."""
 
-from daskstack.settings.migration import Rules, Section
+from daskstack.settings.migration import Rules, Section, Theirs
+from daskstack.settings.schema import Settings
 from daskstack.settings.values import parse_flag
 from daskstack.targets.cloud import migration as cloud
 
@@ -16,11 +17,25 @@ _RULES: Rules = {
     "ngpus": "worker_gpu",
     "worker_ngpus": "worker_gpu",
     "preemptible": lambda flag: {"spot_policy": "spot"} if parse_flag(flag) else {},
-    "network": cloud.convert_network,
-    "public_ingress": lambda flag: {} if parse_flag(flag) else {"private": "true"},
     "instance_labels": cloud.convert_tags,
 }
 
 
 def section(target: str) -> Section:
-    return Section("cloudprovider.gcp", _RULES, cloud.ADVICE)
+    late = {"network": _network, "network_projectid": _network, "public_ingress": _privacy}
+    return Section("cloudprovider.gcp", _RULES, cloud.ADVICE, late)
+
+
+def _network(theirs: Theirs, _: Settings) -> Settings:
+    name = theirs.get("network", "default")
+    if project := theirs.get("network_projectid"):
+        return {"network": f"projects/{project}/global/networks/{name}"}
+    return {"network": name} if _is_private(theirs) else cloud.convert_network(name)
+
+
+def _privacy(theirs: Theirs, so_far: Settings) -> Settings:
+    return _network(theirs, so_far) | {"private": "true"} if _is_private(theirs) else {}
+
+
+def _is_private(theirs: Theirs) -> bool:
+    return not parse_flag(theirs.get("public_ingress", True))

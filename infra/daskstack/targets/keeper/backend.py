@@ -11,7 +11,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from daskstack.errors import DaskStackError, LeakError
+from daskstack.errors import ConfigError, DaskStackError, LeakError
 from daskstack.model import labels
 from daskstack.model.cluster import LOOPBACK, Endpoint, Identity, Policy, Runtime
 from daskstack.model.machines import KEEPER, SCHEDULER, KeeperConfig, Machine, NodeConfig, Template
@@ -48,10 +48,6 @@ class KeeperBackend(Backend):
         """Choose where a scheduler made from this template will listen."""
         return free_endpoint()
 
-    def locate(self, identity: Identity, runtime: Runtime) -> Endpoint:
-        """Return where the scheduler that has just been launched can be reached."""
-        return runtime.endpoint
-
     def open(self, identity: Identity) -> Identity:
         folder = paths.private_folder(paths.cluster_folder(identity.cluster_id))
         identity = replace(identity, folder=str(folder))
@@ -63,8 +59,7 @@ class KeeperBackend(Backend):
         self, identity: Identity, template: Template, runtime: Runtime
     ) -> tuple[str, Runtime]:
         """Return the machine's id, and the runtime with what was decided while starting it."""
-        machine = self.launch(identity, SCHEDULER, template, runtime.policy, runtime)
-        return machine, replace(runtime, endpoint=self.locate(identity, runtime))
+        return self.launch(identity, SCHEDULER, template, runtime.policy, runtime), runtime
 
     def launch(
         self, identity: Identity, name: str, template: Template, policy: Policy, runtime: Runtime
@@ -155,14 +150,18 @@ def resource_from(marks: dict[str, str], kind: str, id: str, running: bool) -> R
     return None
 
 
-def free_endpoint(host: str = LOOPBACK) -> Endpoint:
-    for port in random.SystemRandom().sample(PORTS[::2], 100):
+def free_endpoint(host: str = LOOPBACK, wanted: int | None = None) -> Endpoint:
+    for port in [wanted] if wanted else random.SystemRandom().sample(PORTS[::2], 100):
         with (
             suppress(OSError),
             socket.create_server((host, port)),
             socket.create_server((host, port + 1)),
         ):
             return Endpoint(host=host, port=port, http_port=port + 1)
+    if wanted:
+        raise ConfigError(
+            f"scheduler_port: {wanted} or {wanted + 1} cannot be used on {host}. Choose another."
+        )
     raise DaskStackError(f"{host} has no free port from {PORTS[0]} to {PORTS[-1]}. Free some.")
 
 

@@ -55,6 +55,7 @@ class ProcessLauncher:
         log = logfiles.path(config.identity, config.machine)
         child = processes.spawn("daskstack.node", config, labels.of_machine(config), log, runtime)
         self._children[config.machine] = child
+        processes.require_readable(child)
         return str(child.pid)
 
     def remove_all(self, identity: Identity) -> None:

@@ -1,0 +1,1 @@
+"""Conda's packages in an image. They are solved and unpacked by py-rattler, with no conda."""

@@ -1,0 +1,146 @@
+"""Conda's packages in an image, from conda-forge, and the same image under Apptainer."""
+
+import os
+
+import pytest
+import yaml
+
+from daskstack import ConfigError
+from daskstack.images.conda import environment, sources
+from daskstack.images.requirements import Platform, Requirements
+from tests.conftest import on, require
+from tests.harness import registry, until
+from tests.harness.targets import base_image, docker
+from tests.harness.tools import conda_environment
+from tests.images.test_build import NO_ENGINE
+from tests.images.test_lock import AMD64, resolve, write
+
+SMALL = "channels: [conda-forge]\ndependencies:\n  - jq=1.7\n  - jupyterlab\n  - pip: [idna==3.7]\n"
+GEO = "dependencies:\n  - pyproj\n  - jq\n  - pip: [idna==3.7]\n"
+JOB = """
+import os, subprocess, sys
+from distributed import Client
+
+def work():
+    import idna, pyproj
+    east, _ = pyproj.Transformer.from_crs(4326, 32631).transform(0, 3)
+    doubled = subprocess.check_output(["jq", "-n", "21 * 2"], text=True).strip()
+    open("from-a-worker", "w").close()
+    return round(east), doubled, idna.__version__, os.environ["PROJ_DATA"], sys.prefix
+
+print(*Client().submit(work).result())
+"""
+
+
+def names(locked):
+    return {record["name"]: record["version"] for record in locked.conda.records}
+
+
+def test_an_environment_file_is_solved_and_its_lock_gives_the_same_again(tmp_path):
+    locked = resolve(write(tmp_path / "environment.yml", SMALL))
+    assert (names(locked)["jq"][:3], locked.versions["idna"]) == ("1.7", "3.7")
+    assert "jupyterlab" in locked.left_out
+    assert resolve(locked.path).conda.pins() == locked.conda.pins()
+
+
+@pytest.mark.parametrize("name", ["pixi.lock", "conda-lock.yml"])
+def test_a_lock_of_pixi_or_conda_lock_is_followed(tmp_path, name):
+    records = resolve(write(tmp_path / "environment.yml", SMALL)).conda.records
+    channel = records[0]["url"].rsplit("/", 2)[0]
+    if name == "pixi.lock":
+        listed = [{"conda": record["url"]} for record in records]
+        default = {"channels": [{"url": channel}], "packages": {"linux-64": listed}}
+        packages = [{"conda": r["url"], "sha256": r["sha256"]} for r in records]
+        lock = {"version": 6, "environments": {"default": default}, "packages": packages}
+    else:
+        metadata = {"content_hash": {"linux-64": "0"}, "platforms": ["linux-64"], "sources": []}
+        metadata["channels"] = [{"url": "conda-forge", "used_env_vars": []}]
+        same = {"manager": "conda", "platform": "linux-64", "dependencies": {}, "optional": False}
+        packages = [
+            {key: r[key] for key in ("name", "version", "url")}
+            | same
+            | {"hash": {"md5": r["md5"], "sha256": r["sha256"]}, "category": "main"}
+            for r in records
+        ]
+        lock = {"version": 1, "metadata": metadata, "package": packages}
+    file = write(tmp_path / name, yaml.safe_dump(lock))
+    assert (resolve(file).conda.prefix / "bin/jq").is_file()
+    with pytest.raises(ConfigError, match="no packages for linux-aarch64"):
+        resolve(file, architecture="arm64")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("jq=99", r"jq=99 comes from .*line 3"),
+        ("python=3.9", r"python=3.9 comes from .*line 3"),
+        ("[a, b]", r"line 3 is not a package"),
+        ("pip: [numpy=1]", r"line 3: 'numpy=1' is not a requirement"),
+    ],
+)
+def test_what_cannot_be_solved_is_named_with_its_line(tmp_path, line, cause):
+    with pytest.raises(ConfigError, match=cause):
+        resolve(write(tmp_path / "environment.yml", f"dependencies:\n  - zlib\n  - {line}\n"))
+
+
+def test_the_active_environment_is_shipped_or_else_named(tmp_path, monkeypatch, capsys):
+    prefix = conda_environment("jq", "jq=1.7")
+    sources.add_current(same := Requirements(), prefix, AMD64)
+    assert (environment.prepare(same.conda, AMD64, False).prefix / "bin/jq").is_file()
+
+    sources.add_current(other := Requirements(), prefix, arm := Platform("arm64"))
+    program = (environment.prepare(other.conda, arm, False).prefix / "bin/jq").read_bytes()
+    assert program[18] == 0xB7, "it is compiled for Arm"
+
+    monkeypatch.setattr(environment, "is_available", lambda: False)
+    assert not sources.add_current(Requirements(), prefix, AMD64)
+    assert "left out: jq, " in capsys.readouterr().err
+    with pytest.raises(ConfigError, match=r"daskstack\[conda\]"):
+        resolve(write(tmp_path / "environment.yml", SMALL))
+
+
+@pytest.mark.thorough
+@on("docker", "slurm")
+def test_a_job_uses_a_conda_library_and_program(box, docker_target):
+    write(box.folder / "environment.yml", GEO)
+    write(box.folder / "job.py", JOB)
+    settings = {"n_workers": 1, "requirements": "environment.yml", "base_image": base_image()}
+    variables = {}
+    if box.target.name == "slurm":
+        settings["container_runtime"] = "apptainer"
+        apptainer = conda_environment("apptainer", "apptainer") / "bin"
+        variables["PATH"] = f"{box.environment['PATH']}{os.pathsep}{apptainer}"
+    said = box.run("run", box.name, *box.flags(**settings), "--", "python", "job.py", **variables)
+    assert said.stdout.split() == [
+        *("500000", "42", "3.7"),
+        *("/opt/daskstack/conda/share/proj", "/opt/daskstack/conda"),
+    ]
+    assert (box.folder / "from-a-worker").exists()
+    assert box.leftovers() == []
+
+
+@pytest.mark.thorough
+@on("slurm")
+def test_apptainer_needs_no_docker_and_converts_an_image_once(box, docker_target, start):
+    require(registry.PROGRAM, "Debian's docker-registry")
+    apptainer = conda_environment("apptainer", "apptainer") / "bin"
+    with registry.registry(box.folder / "registry") as (host, _):
+        docker("tag", base_image(), base := f"{host}/base:1")
+        docker("push", base)
+        docker("rmi", base)
+        outside = box.environment
+        box.environment = outside | NO_ENGINE | {"PATH": f"{outside['PATH']}:{apptainer}"}
+        image = {"container_runtime": "apptainer", "base_image": base, "requirements": "cpu"}
+        _, client = start(n_workers=1, local_directory=str(box.folder / 'a, "b"'), **image)
+    (sif,) = box.home.glob("images/*.sif")
+    converted = sif.stat().st_mtime_ns
+    (worker,) = client.scheduler_info()["workers"].values()
+    assert worker["local_directory"].startswith(str(box.folder / 'a, "b"'))
+    where = client.run_on_scheduler(lambda: __import__("dask").__file__)
+    assert where.startswith("/opt/daskstack/packages")
+    held, first = client.scatter("kept"), box.ids("worker")
+    box.up(worker_threads=2)
+    until(lambda: not first & {machine["id"] for machine in box.status()["machines"]})
+    assert (client.gather(held), sif.stat().st_mtime_ns) == ("kept", converted)
+    box.destroy()
+    assert (box.leftovers(), list((box.folder / 'a, "b"').iterdir())) == ([], [])
