@@ -110,8 +110,10 @@ def test_pools_and_fallback_are_added_changed_and_removed_on_a_live_cloud(box, c
     box.up("--yes", max_cost="none")
     assert (client.gather(result), box.events("data-lost")) == (value, [])
 
-    spent = box.status()["cost"]["so_far"]
+    spent, hourly = (box.status()["cost"][key] for key in ("so_far", "hourly"))
     box.up("--yes", n_workers=0, tags={"team": "ml"})  # This replaces the scheduler.
-    assert spent < box.status()["cost"]["so_far"] == pytest.approx(cloud.bill(), rel=0.05)
+    before, cost = cloud.bill(), box.status()["cost"]
+    unseen = hourly * 120 / 3600  # Old machines count until the new scheduler is launched.
+    assert max(spent, 0.98 * before) < cost["so_far"] < 1.02 * cloud.bill() + unseen
     box.destroy()
     assert box.leftovers() == []

@@ -84,7 +84,7 @@ def test_what_cannot_be_solved_is_named_with_its_line(tmp_path, line, cause):
 
 
 def test_the_active_environment_is_shipped_or_else_named(tmp_path, monkeypatch, capsys):
-    prefix = conda_environment("jq", "jq=1.7")
+    prefix = conda_environment("jq-1.8", "jq=1.8.1")
     sources.add_current(same := Requirements(), prefix, AMD64)
     assert (environment.prepare(same.conda, AMD64, False).prefix / "bin/jq").is_file()
 

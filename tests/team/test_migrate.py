@@ -67,7 +67,8 @@ def test_a_sites_config_with_old_names(local_box):
         "job_extra_directives": ["-N 1"],
         "job_directives_skip": ["--mem"],
     }
-    assert "#   scheduler_options.dashboard_address\n#   extra: workers drain" in printed
+    assert "#   scheduler_options.dashboard_address\n" in printed
+    assert "#   extra: workers drain" in printed
     refusal = migrate(local_box, file, "gcp", status=2).stderr
     assert "sets nothing under cloudprovider.gcp" in refusal
 

@@ -1,7 +1,7 @@
 """Reads pylock.toml, and uv.lock by having uv write it as one."""
 
 import hashlib
-import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +24,14 @@ from daskstack.system import files
 def read_uv_lock(wants: Requirements, path: Path, platform: Platform) -> None:
     files.read_toml(path)  # For its errors, which name the file.
     origins.add(wants, path.parent, platform)  # Only pyproject.toml has the names of indexes.
-    with tempfile.TemporaryDirectory() as work:
-        exported, project = Path(work, "pylock.toml"), path.resolve().parent
-        options = ["--frozen", "--no-default-groups", "--format=pylock.toml"]
-        try:
-            uv.run("export", *options, "--project", project, "-o", exported, index={})
-        except uv.UvError as error:
-            raise ConfigError(
-                f"Cannot read {path}:\n{error}\nRun `uv lock` beside its pyproject.toml."
-            ) from None
-        _add_all(wants, files.read_toml(exported), path, platform)
+    options = ["--frozen", "--no-default-groups", "--format=pylock.toml"]
+    try:
+        exported = uv.run("export", *options, "--directory", path.resolve().parent, index={})
+    except uv.UvError as error:
+        raise ConfigError(
+            f"Cannot read {path}:\n{error}\nRun `uv lock` beside its pyproject.toml."
+        ) from None
+    _add_all(wants, tomllib.loads(exported), path, platform)
 
 
 def read_pylock(wants: Requirements, path: Path, platform: Platform) -> None:

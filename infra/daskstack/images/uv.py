@@ -27,7 +27,7 @@ class UvError(Exception):
     """uv's own words, for the caller to explain."""
 
 
-def run(*arguments: str | Path, index: Mapping[str, str]) -> None:
+def run(*arguments: str | Path, index: Mapping[str, str]) -> str:
     pips = {name: value for name, value in index.items() if name in _FROM_PIP}
     environment = _translate(_pip_settings()) | dict(os.environ) | _translate(pips)
     if "index-url" in index:
@@ -51,6 +51,7 @@ def run(*arguments: str | Path, index: Mapping[str, str]) -> None:
         raise UvError("uv did not finish within an hour") from None
     if result.returncode:
         raise UvError(redact(result.stderr.strip()))
+    return result.stdout
 
 
 def redact(text: str) -> str:

@@ -87,7 +87,7 @@ class Spec(BaseModel):
     tags: Annotated[v.TextMapping, Effect.MACHINES] = {}
     """Your own labels on every machine. Batch jobs cannot have any."""
     local_directory: Annotated[v.Text | None, Effect.MACHINES] = None
-    """Where scratch goes, if not the job's or node's own folder. The node expands `$VARIABLES`."""
+    """Scratch, with `$VARIABLES`. Default: Dask's `temporary-directory`, or the job's folder."""
     upload: Annotated[v.Upload, Effect.LIVE] = (v.AUTO,)
     """Send your own Python files to the nodes. A list of paths sends those too. Or `none`."""
 

@@ -41,6 +41,7 @@ class Instance(Machine):
         (nic,) = record.nics.values()
         nic.private_ip_address, nic.public_ip = self.address, self.public_address
         nic.private_ip_addresses = [{"Primary": True, "PrivateIpAddress": self.address}]
+        nic.delete_on_termination = interface.get("DeleteOnTermination") not in (False, "false")
         record.cpu_options = {
             "CoreCount": described["VCpuInfo"]["DefaultVCpus"],
             "ThreadsPerCore": 1,
