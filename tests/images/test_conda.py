@@ -1,5 +1,6 @@
 """Conda's packages in an image, from conda-forge, and the same image under Apptainer."""
 
+import json
 import os
 
 import pytest
@@ -7,7 +8,7 @@ import yaml
 
 from daskstack import ConfigError
 from daskstack.images.conda import environment, sources
-from daskstack.images.requirements import Platform, Requirements
+from daskstack.images.requirements import Requirements
 from tests.conftest import on, require
 from tests.harness import registry, until
 from tests.harness.targets import base_image, docker
@@ -88,9 +89,13 @@ def test_the_active_environment_is_shipped_or_else_named(tmp_path, monkeypatch, 
     sources.add_current(same := Requirements(), prefix, AMD64)
     assert (environment.prepare(same.conda, AMD64, False).prefix / "bin/jq").is_file()
 
-    sources.add_current(other := Requirements(), prefix, arm := Platform("arm64"))
-    program = (environment.prepare(other.conda, arm, False).prefix / "bin/jq").read_bytes()
-    assert program[18] == 0xB7, "it is compiled for Arm"
+    for file in prefix.glob("conda-meta/*.json"):  # The same environment, as a Mac would list it.
+        on_a_mac = json.loads(file.read_text()) | {"subdir": "osx-arm64", "build": "mac"}
+        (tmp_path / "conda-meta").mkdir(exist_ok=True)
+        (tmp_path / "conda-meta" / file.name).write_text(json.dumps(on_a_mac))
+    sources.add_current(other := Requirements(), tmp_path, AMD64)
+    assert list(other.conda.specs) == ["jq==1.8.1"]
+    assert (environment.prepare(other.conda, AMD64, False).prefix / "lib/libonig.so").is_symlink()
 
     monkeypatch.setattr(environment, "is_available", lambda: False)
     assert not sources.add_current(Requirements(), prefix, AMD64)
@@ -110,7 +115,9 @@ def test_a_job_uses_a_conda_library_and_program(box, docker_target):
         settings["container_runtime"] = "apptainer"
         apptainer = conda_environment("apptainer", "apptainer") / "bin"
         variables["PATH"] = f"{box.environment['PATH']}{os.pathsep}{apptainer}"
-    said = box.run("run", box.name, *box.flags(**settings), "--", "python", "job.py", **variables)
+    settings |= {k: v for k, v in box.target.settings().items() if k != "image"}
+    flags = [f"-c{key}={value}" for key, value in settings.items()]
+    said = box.run("run", box.name, *flags, "--", "python", "job.py", **variables)
     assert said.stdout.split() == [
         *("500000", "42", "3.7"),
         *("/opt/daskstack/conda/share/proj", "/opt/daskstack/conda"),

@@ -35,13 +35,33 @@ def own_six(folder):
     "source",
     [
         '[tool.uv.sources]\nSix = {path = "libs/six", editable = true}',
-        '[tool.uv.workspace]\nmembers = ["libs/*"]\n[tool.uv.sources]\nsix = {workspace = true}',
+        '[tool.uv]\nworkspace.members = [".", "libs/*"]\nsources.six = {workspace = true}',
         '[tool.poetry.dependencies]\nsix = {path = "libs/six"}',
     ],
 )
 def test_a_local_source_wins(tmp_path, source):
     own_six(tmp_path / "libs/six")
     assert resolve(write(tmp_path / "pyproject.toml", NEEDS_SIX + source)).versions["six"] == "1.0"
+
+
+def test_the_sources_of_a_project_in_git_are_followed(tmp_path):
+    own_six((repository := tmp_path / "repository") / "six")
+    with (make_project(repository, requires=["six"]) / "pyproject.toml").open("a") as file:
+        file.write('[tool.uv.sources]\nsix = {path = "six"}\n')
+    for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.test"]
+        subprocess.run(["git", *identity, *command], cwd=repository, check=True)
+    assert resolve(write(tmp_path / "r.txt", f"git+{repository.as_uri()}")).versions["six"] == "1.0"
+
+
+def test_several_sources_are_refused_only_for_a_name_that_is_needed(tmp_path):
+    table = '[tool.uv.sources]\n{} = [{{path = "a", extra = "a"}}, {{path = "b", extra = "b"}}]'
+    assert (
+        "six"
+        in resolve(write(tmp_path / "pyproject.toml", NEEDS_SIX + table.format("torch"))).versions
+    )
+    with pytest.raises(ConfigError, match="several sources"):
+        resolve(write(tmp_path / "pyproject.toml", NEEDS_SIX + table.format("six")))
 
 
 @pytest.mark.parametrize("table", [UV_INDEX, POETRY_INDEX], ids=["uv", "poetry"])

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from daskstack import ConfigError, DaskStackError
+from daskstack import ConfigError, DaskStackError, targets
 from daskstack.model.cluster import Identity, Keys
 from daskstack.settings import schema
 from daskstack.system import paths
@@ -77,6 +77,15 @@ def test_jobs_are_listed_and_cancelled_on_the_cluster_that_took_them(commands, t
     assert json.loads((tmp_path / "jobs/worker-1.walltime").read_text())[1] == 108
     Slurm().cancel([job.id for job in jobs.listed()])
     assert "scancel --quiet --clusters=east 6" in calls.read_text()
+
+
+def test_a_job_that_the_site_has_renamed_is_still_ours(commands, tmp_path, monkeypatch):
+    commands(squeue="echo '6|PENDING|Priority|2:00|renamed'; echo '7|RUNNING|None|2:00|other'")
+    monkeypatch.setenv("DASKSTACK_HOME", str(tmp_path / "home"))
+    backend = targets.backend_for(spec_of().place)
+    identity = backend.open(Identity("ab" * 8, "etl", "slurm", backend.scope(), "", 1))
+    Jobs(Slurm(), identity).record("worker-1", "6", "", 2)
+    assert [resource.id for resource in backend.resources(identity.cluster_id)] == ["6"]
 
 
 @pytest.mark.parametrize("directive", ["-M east", "--clusters=home,east", "-N 1 -Meast"])

@@ -37,7 +37,6 @@ SILENCE_SECONDS = 900
 CANCEL_SECONDS = 30
 ENGINE_LABEL = labels.PREFIX + "engine"
 RUN_LABEL = labels.PREFIX + "run"
-UNFINISHED_MARK = "unfinished"  # Stays if an engine is killed while it has the stack's lock.
 MIRROR_MARK = "mirrored"  # Says which version of the state the config was copied from.
 
 _PROJECT_FILES = {
@@ -46,6 +45,7 @@ _PROJECT_FILES = {
     "__main__.py": "from daskstack.components.program import main\n\nmain()\n",
 }
 _VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}
+_killed: set[Path] = set()  # The projects whose engine was killed in an update of this process.
 
 
 class Engine:
@@ -107,7 +107,8 @@ class Engine:
         # Whatever carries our label now was left by a daskstack command that was killed.
         processes.kill(lambda marks: marks.get(ENGINE_LABEL) == str(self.folder))
         arguments = (verb, "--stack", name, "--yes", "--skip-preview", "--json", *options)
-        ours_was_killed = (self.folder / UNFINISHED_MARK).exists()
+        ours_was_killed = self.folder in _killed
+        _killed.discard(self.folder)
         try:
             self._stream(arguments, show)
         except EngineError as error:
@@ -119,15 +120,12 @@ class Engine:
 
     def _stream(self, arguments: tuple[str, ...], show: Callable[[str], None]) -> None:
         """Run the engine, and show each step as it begins."""
-        said, mark = [], self.folder / UNFINISHED_MARK
+        said = []
         with tempfile.TemporaryFile("w+", encoding="utf-8") as stderr:
             with self._started(arguments, subprocess.DEVNULL, stderr) as process:
                 for event in _events(process):
                     logger.debug("Engine: %s", _describe(event))
                     diagnostic = event.get("diagnosticEvent", {})
-                    if "preludeEvent" in event:  # It has the stack's lock.
-                        with suppress(OSError):
-                            mark.touch()
                     if step := event.get("resourcePreEvent", {}).get("metadata"):
                         verb = _VERBS.get(step["op"].partition("-")[0])
                         if verb and (title := resource_title(step["urn"])):
@@ -174,10 +172,9 @@ class Engine:
                         with suppress(OSError):
                             os.killpg(process.pid, signal.SIGKILL)
                         processes.kill(lambda found: found == ours)  # Each has its own group.
-                    has_exited = process.returncode is not None and process.returncode >= 0
-                    if has_exited and "--skip-preview" in arguments:
-                        with suppress(OSError):
-                            (self.folder / UNFINISHED_MARK).unlink()
+                    was_killed = process.returncode is None or process.returncode < 0
+                    if was_killed and "--skip-preview" in arguments:
+                        _killed.add(self.folder)
 
 
 def _events(process: subprocess.Popen[str]) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -43,7 +44,7 @@ class Lock:
         options = ["--no-deps", "--require-hashes", f"--target={site}", *self.platform.uv_options]
         for index, entries in by_index.items():
             (listing := site.with_suffix(".txt")).write_text("\n".join(entries))
-            first = {"index": f"{index.name}={index.url}"} if index else {}
+            first = {"index": str(index)} if index else {}
             try:
                 uv.run("pip", "install", "-r", listing, *options, index=self.index | first)
             except uv.UvError as error:
@@ -51,6 +52,20 @@ class Lock:
                     f"Cannot install {self.path} for linux/{self.platform.architecture}:\n{error}"
                     "\nPin a version that has a wheel, or put that package in base_image."
                 ) from None
+        if self.conda:
+            self._check_against_conda(site, self.conda.distributions())
+
+    def _check_against_conda(self, site: Path, provided: dict[str, str]) -> None:
+        """uv resolved without conda's packages, so their versions can be checked only now."""
+        for each in metadata.distributions(path=[str(site)]):
+            for need in filter(self.platform.needs, map(Requirement, each.requires or [])):
+                package = Package(need, each.name)
+                has = package.name in provided and self.versions.get(package.name)
+                if has and not _allows(package, has):
+                    raise ConfigError(
+                        f"pip's {each.name} {each.version} requires {package.line}, but conda "
+                        f"brings {has}. Pin one of them, or take {each.name} from conda too."
+                    )
 
 
 def lock(requirements: Sequence[str], platform: Platform, fresh: bool) -> Lock:
@@ -121,8 +136,10 @@ def _settle(wants: Requirements, own: dict[str, str]) -> None:
         return any(p.name == pin.name and not _allows(p, version) for p in written)
 
     for package in wants.packages:  # pip's packages come first on the path, so they win.
-        if package.name in wants.provided and not _allows(package, wants.provided[package.name]):
-            del wants.provided[package.name]
+        if version := wants.provided.get(package.name):
+            is_special = package.requirement.extras or package.name in wants.origins
+            if is_special or not _allows(package, version):
+                del wants.provided[package.name]
     wants.packages = [
         package
         for package in wants.packages

@@ -20,6 +20,8 @@ from daskstack.images.requirements import (
 )
 from daskstack.system import files
 
+_HASHES = ("sha256", "sha384", "sha512")
+
 
 def read_uv_lock(wants: Requirements, path: Path, platform: Platform) -> None:
     files.read_toml(path)  # For its errors, which name the file.
@@ -78,18 +80,19 @@ def _add(wants: Requirements, entry: dict[str, Any], path: Path) -> None:
         wants.projects.append(project)
         return
     archives = [*entry.get("wheels", []), *filter(None, [entry.get("sdist")])]
-    hashes = [
-        f"sha256:{a['hashes']['sha256']}" for a in archives if "sha256" in a.get("hashes", {})
-    ]
-    add_pin(wants, name, entry["version"], hashes, origin)
-    if (url := entry.get("index")) and name not in wants.origins:
+    hashes = [f"{k}:{v}" for a in archives for k, v in a.get("hashes", {}).items() if k in _HASHES]
+    if url := entry.get("index"):
         wants.origins[name] = _index(wants, url)
+    elif hashes:  # They keep a stranger's package out, whichever index it is sought in.
+        wants.origins.pop(name, None)
+    else:
+        raise ConfigError(f"{origin} has neither an index nor a SHA-2 hash. Lock it again.")
+    add_pin(wants, name, entry["version"], hashes, origin)
 
 
 def _index(wants: Requirements, url: str) -> Index:
     """Return an index under the name that its project gives it, by which uv finds its login."""
-    entries = f"{wants.index.get('index', '')} {wants.index.get('default-index', '')}".split()
-    for name, _, known in (entry.partition("=") for entry in entries):
-        if known.rstrip("/") == url.rstrip("/"):
-            return Index(name, known)
+    for known in wants.known_indexes:
+        if known.name and uv.redact(known.url).replace("***@", "").rstrip("/") == url.rstrip("/"):
+            return known
     return Index(f"index-{hashlib.sha256(url.encode()).hexdigest()[:8]}", url)

@@ -3,17 +3,33 @@
 A name that has an origin is never taken from the default index, where a stranger may own it.
 """
 
-from collections.abc import Iterator
-from fnmatch import fnmatch
+import glob
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
-from packaging.markers import InvalidMarker
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from daskstack.errors import ConfigError
-from daskstack.images.requirements import Index, Platform, Project, Requirements
-from daskstack.system import files
+from daskstack.images.requirements import (
+    Index,
+    Origin,
+    Platform,
+    Project,
+    Refusal,
+    Requirements,
+    local_or_url,
+)
+from daskstack.images.uv import redact
+from daskstack.system import files, paths, progress
 
 Table = dict[str, Any]
 
@@ -22,16 +38,46 @@ def add(wants: Requirements, folder: Path, platform: Platform) -> None:
     """Add the origins that a project declares, and those of its workspace."""
     if not (file := folder.resolve() / "pyproject.toml").is_file():
         return
-    root = _workspace_root(file.parent)
-    for each in dict.fromkeys([file, root / file.name]):
-        try:
-            found = [*_from_uv(wants, each, root, platform), *_from_poetry(wants, each, platform)]
-        except (AttributeError, KeyError, TypeError, InvalidMarker) as error:
-            raise ConfigError(
-                f"{each} has a source or an index that cannot be read ({error!r}). Mend it."
-            ) from None
-        for name, origin in found:
-            wants.origins.setdefault(canonicalize_name(name), origin)
+    found: list[tuple[str, Origin]] = []
+    try:
+        root = _workspace_root(file.parent)
+        for each in dict.fromkeys([file, root / file.name]):
+            found += [*_from_uv(wants, each, root, platform), *_from_poetry(wants, each, platform)]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{file} or its workspace has a source that cannot be read ({error!r}). Mend it."
+        ) from None
+    for name, origin in found:
+        wants.origins.setdefault(canonicalize_name(name), origin)
+
+
+def add_from_git(wants: Requirements, source: str, platform: Platform, fresh: bool) -> None:
+    """Add the origins that a project in a git repository declares, from a copy in the cache."""
+    address = urlsplit(source.removeprefix("git+"))
+    path, _, revision = address.path.partition("@")
+    key = hashlib.sha256(source.encode()).hexdigest()[:24]
+    copy = paths.private_folder(paths.cache() / "git") / key
+    if fresh:
+        shutil.rmtree(copy, ignore_errors=True)
+    if not copy.exists():
+        with tempfile.TemporaryDirectory(dir=copy.parent) as work:
+            url = address._replace(path=path, fragment="").geturl()
+            for command in (["clone", "--", url, "."], ["checkout", revision or "HEAD", "--"]):
+                if not _git(command, work):
+                    progress.warn(f"Cannot read the sources that {redact(source)} declares.")
+                    return
+            Path(work, ".git/config").write_text("")  # The address may hold a password.
+            shutil.copytree(work, copy, symlinks=True, dirs_exist_ok=True)
+    add(wants, copy / parse_qs(address.fragment).get("subdirectory", [""])[0], platform)
+
+
+def _git(arguments: list[str], folder: str) -> bool:
+    quiet = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", *arguments]
+        done = subprocess.run(command, cwd=folder, env=quiet, capture_output=True, timeout=600)
+        return not done.returncode
+    return False
 
 
 def git_url(url: str, revision: str | None, subdirectory: str | None) -> str:
@@ -59,67 +105,83 @@ def _workspace_root(folder: Path) -> Path:
 def _members(root: Path) -> list[Path]:
     if (workspace := _tool(root / "pyproject.toml", "uv").get("workspace")) is None:
         return []
-    found = [path for pattern in workspace.get("members", []) for path in root.glob(pattern)]
-    return [root] + [
-        path.resolve()
-        for path in found
-        if (path / "pyproject.toml").is_file()
-        and not any(fnmatch(str(path), str(root / p)) for p in workspace.get("exclude", []))
-    ]
+
+    def matching(key: str) -> set[Path]:
+        found = (glob.glob(pattern, root_dir=root) for pattern in workspace.get(key, []))  # noqa: PTH207
+        return {(root / path).resolve() for its in found for path in its}
+
+    members = sorted(matching("members") - matching("exclude"))
+    return [root, *(path for path in members if (path / "pyproject.toml").is_file())]
 
 
 def _from_uv(
     wants: Requirements, file: Path, root: Path, platform: Platform
-) -> Iterator[tuple[str, Project | Index]]:
-    tool = _tool(file, "uv")
+) -> Iterator[tuple[str, Origin]]:
+    tool, own_file = _tool(file, "uv"), file.with_name("uv.toml")
+    _add_searched(wants, files.read_toml(own_file) if own_file.is_file() else tool, file)
     indexes = [*_tool(root / file.name, "uv").get("index", []), *tool.get("index", [])]
-    for index in tool.get("index", []):
-        if index.get("format") == "flat":
-            raise ConfigError(f"{file} has a flat index. Name its wheels as sources instead.")
-        if not index.get("explicit"):
-            _search(wants, _index(index, file), is_default=index.get("default"))
+    wants.known_indexes += [_index(index, file) for index in indexes]
+    for override in map(Requirement, tool.get("override-dependencies", [])):
+        if override.url and platform.needs(override):
+            yield override.name, Project(local_or_url(override.url), f"an override in {file}")
     for name, given in tool.get("sources", {}).items():
         where = f"{name}, in [tool.uv.sources] of {file}"
-        if not (source := _choose(given, "marker", platform, where)):
-            continue
-        if "index" in source:
-            yield name, _named(indexes, source["index"], file, where)
-        elif source.get("workspace"):
-            yield name, Project(str(_member(root, name, where)), where)
+        for source in _choose(given, "marker", platform, where):
+            if isinstance(source, Refusal):
+                yield name, source
+            elif "index" in source:
+                yield name, _named(indexes, source["index"], file, where)
+            elif source.get("workspace"):
+                yield name, Project(str(_member(root, name, where)), where)
+            else:
+                yield name, _project(source, file.parent, where)
+
+
+def _add_searched(wants: Requirements, settings: Table, file: Path) -> None:
+    """Add the places in which uv's settings have every package sought."""
+    indexes = [index for index in settings.get("index", []) if not index.get("explicit")]
+    indexes += [{"url": url} for url in settings.get("extra-index-url", [])]
+    indexes += [{"url": url, "default": True} for url in filter(None, [settings.get("index-url")])]
+    indexes += [{"url": url, "format": "flat"} for url in settings.get("find-links", [])]
+    for table in indexes:
+        if table.get("format") == "flat":
+            _append(wants, "find-links", local_or_url(_index(table, file).url))
+        elif table.get("default"):
+            wants.index["default-index"] = str(_index(table, file))
         else:
-            yield name, _project(source, file.parent, where)
+            _append(wants, "index", str(_index(table, file)))
 
 
 def _from_poetry(
     wants: Requirements, file: Path, platform: Platform
-) -> Iterator[tuple[str, Project | Index]]:
+) -> Iterator[tuple[str, Origin]]:
     tool = _tool(file, "poetry")
     indexes = [index for index in tool.get("source", []) if "url" in index]
-    for index in indexes:
-        if (priority := index.get("priority", "primary")) == "supplemental":
-            earlier = wants.index.get("extra-index-url", "")
-            wants.index["extra-index-url"] = f"{earlier} {index['url']}".strip()
-        elif priority != "explicit":
-            _search(wants, _index(index, file), is_default=False)
+    for index in indexes:  # uv cannot search one after the default, so it counts as explicit.
+        if index.get("priority") not in ("explicit", "supplemental"):
+            _append(wants, "index", str(_index(index, file)))
     for name, given in tool.get("dependencies", {}).items():
         where = f"{name}, in [tool.poetry.dependencies] of {file}"
-        source = not isinstance(given, str) and _choose(given, "markers", platform, where)
-        if source and source.keys() & {"path", "git", "url"}:
-            yield name, _project(source, file.parent, where)
-        elif source and source.get("source", "pypi").lower() != "pypi":
-            yield name, _named(indexes, source["source"], file, where)
+        for source in [] if isinstance(given, str) else _choose(given, "markers", platform, where):
+            if isinstance(source, Refusal):
+                yield name, source
+            elif source.keys() & {"path", "git", "url"}:
+                yield name, _project(source, file.parent, where)
+            elif source.get("source", "pypi").lower() != "pypi":
+                yield name, _named(indexes, source["source"], file, where)
 
 
-def _choose(given: Table | list[Table], marker: str, platform: Platform, where: str) -> Table:
+def _choose(
+    given: Table | list[Table], marker: str, platform: Platform, where: str
+) -> Sequence[Table | Refusal]:
+    """Return the one source that is for this platform, if there is one."""
     options = given if isinstance(given, list) else [given]
     fitting = [source for source in options if platform.matches(source.get(marker))]
     places = [{k: s.get(k) for k in ("index", "source", "path", "git", "url")} for s in fitting]
     if any(place != places[0] for place in places):
-        raise ConfigError(
-            f"{where} has several sources for linux/{platform.architecture}. "
-            "Give the lock file as requirements, or keep one."
-        )
-    return fitting[0] if fitting else {}
+        advice = "Export a pylock.toml with the one that you use, and give that as requirements"
+        return [Refusal(f"{where} has several sources for this platform. {advice}.")]
+    return fitting[:1]
 
 
 def _project(source: Table, folder: Path, where: str) -> Project:
@@ -141,10 +203,11 @@ def _member(root: Path, name: str, where: str) -> Path:
     raise ConfigError(f"{where} is no member of the workspace in {root}. Add it to `members`.")
 
 
-def _named(indexes: list[Table], name: str, file: Path, where: str) -> Index:
-    for index in reversed(indexes):
-        if index.get("name") == name:
-            return _index(index, file)
+def _named(indexes: list[Table], name: str, file: Path, where: str) -> Origin:
+    for index in (each for each in reversed(indexes) if each.get("name") == name):
+        if index.get("format") == "flat":
+            return Refusal(f"{where} comes from a flat index. Give its wheel as a url or path.")
+        return _index(index, file)
     raise ConfigError(f"{where} comes from the index {name}, which that file lacks. Add it.")
 
 
@@ -153,10 +216,6 @@ def _index(table: Table, file: Path) -> Index:
     return Index(table.get("name", ""), url)
 
 
-def _search(wants: Requirements, index: Index, is_default: bool) -> None:
-    """Have an index searched for every package, before the default one or in its place."""
-    entry = f"{index.name}={index.url}".removeprefix("=")
-    if is_default:
-        wants.index["default-index"] = entry
-    elif entry not in (earlier := wants.index.get("index", "")).split():
-        wants.index["index"] = f"{earlier} {entry}".strip()
+def _append(wants: Requirements, option: str, entry: str) -> None:
+    if entry not in (earlier := wants.index.get(option, "")).split():
+        wants.index[option] = f"{earlier} {entry}".strip()

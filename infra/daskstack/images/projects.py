@@ -17,7 +17,14 @@ from packaging.utils import canonicalize_name
 from daskstack.errors import ConfigError
 from daskstack.images import installed, origins, shipped_files, uv
 from daskstack.images.layers import NOT_SHIPPED, walk
-from daskstack.images.requirements import Package, Platform, Project, Requirements, local_or_url
+from daskstack.images.requirements import (
+    Package,
+    Platform,
+    Project,
+    Refusal,
+    Requirements,
+    local_or_url,
+)
 from daskstack.system import paths
 
 
@@ -46,6 +53,8 @@ def stage_all(wants: Requirements, platform: Platform, fresh: bool) -> dict[str,
     def add(project: Project) -> None:
         if isinstance(project.source, str) and Path(project.source).is_dir():
             origins.add(wants, Path(project.source), platform)
+        elif str(project.source).startswith("git+") and not project.is_locked:
+            origins.add_from_git(wants, str(project.source), platform, fresh)
         built.append(each := stage(project, platform, wants.index, fresh))
         staged.setdefault(each.name, each)
 
@@ -53,6 +62,8 @@ def stage_all(wants: Requirements, platform: Platform, fresh: bool) -> dict[str,
         """Build a package that no index may supply. Returns whether it is one."""
         url, extras = package.requirement.url, frozenset(package.requirement.extras)
         own = Project(local_or_url(url), package.origin) if url else wants.origins.get(package.name)
+        if isinstance(own, Refusal):
+            raise ConfigError(own.message)
         if isinstance(own, Project) and package.name not in {*staged, "daskstack"}:
             add(replace(own, extras=extras))
         return isinstance(own, Project)

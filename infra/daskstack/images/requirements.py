@@ -93,6 +93,19 @@ class Index:
     name: str  # uv finds the login in variables that are named after this.
     url: str
 
+    def __str__(self) -> str:
+        return f"{self.name}={self.url}" if self.name else self.url
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Says why a name's source cannot be followed. That matters only if the name is needed."""
+
+    message: str
+
+
+Origin = Project | Index | Refusal
+
 
 @dataclass
 class Conda:
@@ -115,7 +128,8 @@ class Requirements:
     index: dict[str, str] = field(default_factory=dict)  # pip's options. They may hold passwords.
     left_out: dict[str, str] = field(default_factory=dict)  # Names, and why.
     unneeded: set[str] = field(default_factory=set)  # Left out, unless something requires them.
-    origins: dict[str, Project | Index] = field(default_factory=dict)  # Never the default index.
+    origins: dict[str, Origin] = field(default_factory=dict)  # Never the default index.
+    known_indexes: list[Index] = field(default_factory=list)
     conda: Conda = field(default_factory=Conda)
     provided: dict[str, str] = field(default_factory=dict)  # The distributions that conda brings.
 

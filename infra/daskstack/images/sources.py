@@ -56,7 +56,8 @@ def _add_indexes_of_current(wants: Requirements, platform: Platform) -> None:
     if sys.prefix != sys.base_prefix:
         its = Requirements(index=wants.index)
         origins.add(its, Path(sys.prefix).parent, platform)
-        wants.origins = its.indexes | wants.origins
+        tied = {name: o for name, o in its.origins.items() if not isinstance(o, Project)}
+        wants.origins = tied | wants.origins
 
 
 def lock_origin(name: str) -> str:

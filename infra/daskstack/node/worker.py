@@ -71,7 +71,8 @@ class Supervisor:
 
     async def _mind_walltime(self, lease: Path) -> None:
         """Leave before the job's limit. The keeper writes a note if that is not what we asked."""
-        started, times = float(os.environ[labels.JOB_STARTED_VARIABLE]), self.config.walltime
+        times = self.config.walltime
+        started = float(os.environ.get(labels.JOB_STARTED_VARIABLE) or time.time())
         while True:
             with suppress(OSError):
                 note = await asyncio.to_thread(lease.with_suffix(".walltime").read_bytes)

@@ -70,7 +70,7 @@ def translate(target: str, theirs: Theirs) -> Migration:
                 result.unfinished |= dict.fromkeys(restrictions, str(error).partition(", or ")[0])
             else:
                 result.left_out[key] = str(error).rstrip(".")
-        except (AttributeError, TypeError):
+        except (AttributeError, OverflowError, TypeError):
             result.left_out[key] = "its value is not of the kind that this key takes"
     advice = {key: text for keys, text in section.advice.items() for key in keys.split()}
     result.left_out |= {key: advice.get(key, "") for key in theirs if key not in known}

@@ -1,7 +1,6 @@
 """Converts the `ec2` section of dask-cloudprovider's config."""
 
 from daskstack.settings.migration import Rules, Section
-from daskstack.settings.values import parse_flag
 from daskstack.targets.cloud import migration as cloud
 
 _RULES: Rules = {
@@ -13,7 +12,7 @@ _RULES: Rules = {
     "worker_instance_type": "worker_vm_types",
     "vpc": cloud.convert_network,
     "subnet_id": "subnets",
-    "use_private_ip": lambda flag: {"private": "true"} if parse_flag(flag) else {},
+    "use_private_ip": lambda flag: {} if cloud.is_flag(flag, False) else {"private": "true"},
     "volume_tags": cloud.convert_tags,
     "instance_tags": cloud.convert_tags,
 }

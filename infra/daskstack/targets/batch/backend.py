@@ -41,7 +41,7 @@ from daskstack.model.machines import (
 from daskstack.system import leases, nics, paths, processes, progress
 from daskstack.targets.batch import apptainer, names, preflight, script
 from daskstack.targets.batch.header import Header
-from daskstack.targets.batch.jobs import Jobs, everywhere
+from daskstack.targets.batch.jobs import Jobs, everywhere, recent_owners
 from daskstack.targets.batch.settings import BatchSpec
 from daskstack.targets.batch.system import System
 from daskstack.targets.keeper.backend import KeeperBackend, free_endpoint
@@ -61,6 +61,7 @@ class BatchBackend(KeeperBackend, JobScripts):
         self.system: System = targets.get(place.target).load(f".{place.target}:SYSTEM")
         self._launcher = ProcessLauncher()
         self._longest = functools.cache(self.system.longest)
+        self._places = functools.cache(self.system.places)
         self._site = functools.cache(self.system.site)
         self._jobs_of = functools.cache(functools.partial(Jobs, self.system))
         self._numbers = itertools.count()
@@ -83,6 +84,8 @@ class BatchBackend(KeeperBackend, JobScripts):
             header = Header(self.system, template, times.minutes)
             if role != SCHEDULER:
                 warnings |= preflight.check_header(header, its, bool(live))
+            elif any(header.rivals("queue")):
+                warnings.add("A queue in job_extra_directives overrules scheduler_queue.")
             if preflight.try_out(self.system, header, scripts[role]):
                 checks.append(f"{self.system.title} accepts the {role}'s job")
         for warning in sorted(warnings):
@@ -137,7 +140,8 @@ class BatchBackend(KeeperBackend, JobScripts):
         return {role: (its, t, self._times(t, policy)) for role, (its, t) in jobs.items()}
 
     def _times(self, template: Template, policy: Policy) -> script.Times:
-        longest = self._longest(script.queue_of(template) or self.system.default_queue())
+        place = min(self._places(str(Header(self.system, template, None))), default="")
+        longest = self._longest(script.queue_of(template) or self.system.default_queue(), place)
         return script.times(script.job_settings(template).walltime, longest, policy.deadline)
 
     def _script(
@@ -251,12 +255,14 @@ class BatchBackend(KeeperBackend, JobScripts):
 
     def resources(self, cluster_id: str | None = None) -> list[Resource]:
         folders = [folder / "jobs" for folder in names.folders(cluster_id or "*")]
+        recorded = dict(recent_owners(folders))  # A site may rename a job.
         whose = self.place.target, self.scope(), self.system.user, cluster_id
         return super().resources(cluster_id) + [
             Resource(owner, "job", job.id, running=True)
             for job in everywhere(self.system, folders)
-            if (owner := names.owner_of(job.name, *whose))
+            if (owner := names.owner_of(job.name, *whose) or recorded.get(job.id))
             and cluster_id in (None, owner.cluster_id)
+            and owner.scope == self.scope()
         ]
 
     # Ending.

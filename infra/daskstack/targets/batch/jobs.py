@@ -4,7 +4,7 @@ import math
 import re
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -24,6 +24,7 @@ from daskstack.targets.batch.system import Job, System
 # One listing serves the whole cluster. Jobs tell of their own start and end, so it can be rare.
 POLL_SECONDS = 30
 POLL_SECONDS_WHILE_QUEUED = 10
+UNIQUE_ID_SECONDS = 86400
 
 _ENDING = re.compile("CANCELLED|TERM_|PBS:|oom")
 
@@ -158,3 +159,13 @@ def everywhere(system: System, folders: Iterable[Path]) -> list[Job]:
     """List the user's jobs here, and on the other clusters that these folders' jobs went to."""
     places = {unquote(file.stem) for folder in folders for file in folder.glob("*.place")}
     return [job for place in ["", *sorted(places)] for job in system.jobs(place)]
+
+
+def recent_owners(folders: Iterable[Path]) -> Iterator[tuple[str, Identity]]:
+    """Yield the ids of recorded jobs, with their clusters. An old id may be in use again."""
+    for record in (record for folder in folders for record in folder.glob("*.job")):
+        with suppress(OSError):
+            submission = loads(record.read_bytes(), Submission)
+            owner = record.parents[1] / names.OWNER_FILE
+            if time.time() - submission.time < UNIQUE_ID_SECONDS:
+                yield submission.id, loads(owner.read_bytes(), Identity)

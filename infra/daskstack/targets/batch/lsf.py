@@ -24,7 +24,7 @@ class Lsf(System):
     def site(self) -> str:
         return self.find(r"^My cluster name is (\S+)", self.run("lsid"), "its name")
 
-    def longest(self, queue: str | None) -> int | None:
+    def longest(self, queue: str | None, place: str) -> int | None:
         for described in self.run("bqueues", "-l", *filter(None, [queue])).split("QUEUE: "):
             limits = re.findall(r"RUNLIMIT\s+([\d.]+) min", described)
             if limits and (queue or re.search("This is (one of )?the default queue", described)):

@@ -64,6 +64,8 @@ def _cpus(key: str, theirs: Theirs, ours: Settings) -> Settings:
 
 
 def _replace(ours: Settings, skipped: str, directive: str) -> Settings:
+    if any(part in directive for part in _listed(ours.get("job_directives_skip", []))):
+        return {}  # dask-jobqueue would have skipped this line too.
     lines = {"job_directives_skip": skipped, "job_extra_directives": directive}
     return {key: [*_listed(ours.get(key, [])), line] for key, line in lines.items()}
 

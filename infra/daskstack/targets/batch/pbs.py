@@ -22,7 +22,7 @@ class Pbs(System):
     def site(self) -> str:
         return self.find(r"^Server: (\S+)", self.run("qstat", "-B", "-f"), "its name")
 
-    def longest(self, queue: str | None) -> int | None:
+    def longest(self, queue: str | None, place: str) -> int | None:
         default = self._records("qstat", "-B", "-f")[0].get("default_queue")
         if not (name := queue or default):
             return None

@@ -19,7 +19,6 @@ _FROM_SHELL = {
     "SBATCH_QOS": ("qos", "-q"),
     "SBATCH_CONSTRAINT": ("constraint", "-C"),
     "SBATCH_CLUSTERS": ("clusters", "-M|--cluster"),
-    "SLURM_CLUSTERS": ("clusters", "-M|--cluster"),
     "SBATCH_RESERVATION": ("reservation", ""),
     "SBATCH_WCKEY": ("wckey", ""),
     "SBATCH_NETWORK": ("network", ""),
@@ -45,8 +44,8 @@ class Slurm(System):
         config = self.run("scontrol", "show", "config")
         return self.find(r"^ClusterName\s*=\s*(\S+)", config, "its name")
 
-    def longest(self, queue: str | None) -> int | None:
-        listing = self.run("sinfo", "--noheader", "--format=%P %l")
+    def longest(self, queue: str | None, place: str) -> int | None:
+        listing = self.run("sinfo", *_on(place), "--noheader", "--format=%P %l")
         rows = [row.split() for row in listing.splitlines()]
         limits = [
             minutes_in(limit)

@@ -18,7 +18,7 @@ from daskstack.targets.errors import QuotaError
 COMMAND_SECONDS = 120
 
 # These would overrule a script's header, or hide a job from us so that it passed for gone.
-_STEERING = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS", "PBS_DPREFIX")
+_STEERING = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SINFO_", "PBS_DPREFIX")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class System(ABC):
         """Return the name of this installation."""
 
     @abstractmethod
-    def longest(self, queue: str | None) -> int | None:
+    def longest(self, queue: str | None, place: str) -> int | None:
         """Return the minutes that a job may run in a queue, or in the default one."""
 
     @abstractmethod

@@ -1,9 +1,18 @@
 """The rules that all sections of dask-cloudprovider's config share."""
 
 import re
+from contextlib import suppress
 
 from daskstack.settings.migration import PartlyError, Rules
 from daskstack.settings.schema import Settings
+from daskstack.settings.values import parse_flag
+
+
+def is_flag(value: object, expected: bool) -> bool:
+    """Return whether a value clearly says so. An unclear one must not make a cluster public."""
+    with suppress(ValueError):
+        return parse_flag(value) == expected
+    return False
 
 
 def convert_image(reference: str) -> Settings:

@@ -38,4 +38,4 @@ def _privacy(theirs: Theirs, so_far: Settings) -> Settings:
 
 
 def _is_private(theirs: Theirs) -> bool:
-    return not parse_flag(theirs.get("public_ingress", True))
+    return not cloud.is_flag(theirs.get("public_ingress", True), True)
