@@ -6,6 +6,7 @@ each call, and gives no handle with which to stop the engine's own children.
 
 import json
 import os
+import secrets
 import select
 import shlex
 import signal
@@ -35,6 +36,7 @@ CALL_SECONDS = 300
 SILENCE_SECONDS = 900
 CANCEL_SECONDS = 30
 ENGINE_LABEL = labels.PREFIX + "engine"
+RUN_LABEL = labels.PREFIX + "run"
 MIRROR_MARK = "mirrored"  # Says which version of the state the config was copied from.
 
 _PROJECT_FILES = {
@@ -43,6 +45,7 @@ _PROJECT_FILES = {
     "__main__.py": "from daskstack.components.program import main\n\nmain()\n",
 }
 _VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}
+_killed: set[Path] = set()  # The projects whose engine was killed in an update of this process.
 
 
 class Engine:
@@ -104,10 +107,12 @@ class Engine:
         # Whatever carries our label now was left by a daskstack command that was killed.
         processes.kill(lambda marks: marks.get(ENGINE_LABEL) == str(self.folder))
         arguments = (verb, "--stack", name, "--yes", "--skip-preview", "--json", *options)
+        ours_was_killed = self.folder in _killed
+        _killed.discard(self.folder)
         try:
             self._stream(arguments, show)
         except EngineError as error:
-            if not locks.is_stale(str(error), name):
+            if not locks.is_stale(str(error), name, ours_was_killed):
                 raise
             show("clearing the lock of an engine that died")
             self.run("cancel", "--stack", name, "--yes")
@@ -142,7 +147,8 @@ class Engine:
         self, arguments: tuple[str, ...], stdin: Any, stderr: Any
     ) -> Iterator[subprocess.Popen[str]]:
         logger.debug("Running pulumi %s", shlex.join(arguments))
-        marks = {labels.LABELS_VARIABLE: json.dumps({ENGINE_LABEL: str(self.folder)})}
+        ours = {ENGINE_LABEL: str(self.folder), RUN_LABEL: secrets.token_hex(8)}
+        marks = {labels.LABELS_VARIABLE: json.dumps(ours)}
         with subprocess.Popen(
             [install.pulumi(), "--non-interactive", "--color=never", *arguments],
             cwd=self.folder,
@@ -165,6 +171,10 @@ class Engine:
                     if process.returncode != 0:  # Its language host and providers outlive it.
                         with suppress(OSError):
                             os.killpg(process.pid, signal.SIGKILL)
+                        processes.kill(lambda found: found == ours)  # Each has its own group.
+                    was_killed = process.returncode is None or process.returncode < 0
+                    if was_killed and "--skip-preview" in arguments:
+                        _killed.add(self.folder)
 
 
 def _events(process: subprocess.Popen[str]) -> Iterator[dict[str, Any]]:

@@ -27,10 +27,16 @@ class UvError(Exception):
     """uv's own words, for the caller to explain."""
 
 
-def run(*arguments: str | Path, index: Mapping[str, str]) -> None:
-    environment = _translate(_pip_settings()) | dict(os.environ) | _translate(index)
+def run(*arguments: str | Path, index: Mapping[str, str]) -> str:
+    pips = {name: value for name, value in index.items() if name in _FROM_PIP}
+    environment = _translate(_pip_settings()) | dict(os.environ) | _translate(pips)
     if "index-url" in index:
         environment.pop("UV_DEFAULT_INDEX", None)
+    if "default-index" in index:
+        environment["UV_DEFAULT_INDEX"] = index["default-index"]
+    if "index" in index:  # A name that one of these has is never taken from a later one.
+        environment["UV_INDEX"] = f"{index['index']} {environment.get('UV_INDEX', '')}".strip()
+        environment["UV_INDEX_STRATEGY"] = "first-index"
     try:
         result = subprocess.run(
             [find_uv_bin(), *arguments, "--quiet", "--color=never", "--python", sys.executable],
@@ -45,6 +51,7 @@ def run(*arguments: str | Path, index: Mapping[str, str]) -> None:
         raise UvError("uv did not finish within an hour") from None
     if result.returncode:
         raise UvError(redact(result.stderr.strip()))
+    return result.stdout
 
 
 def redact(text: str) -> str:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator, model_
 
 from daskstack.model import labels
 from daskstack.model.cluster import DEFAULT_POOL, Keys, Place, Policy, Rates
-from daskstack.model.machines import Group, Role, Sizing, Template
+from daskstack.model.machines import Group, Role, Sizing, Template, dasks_scratch
 from daskstack.settings import values as v
 from daskstack.settings.traits import Effect, Use
 
@@ -87,7 +87,7 @@ class Spec(BaseModel):
     tags: Annotated[v.TextMapping, Effect.MACHINES] = {}
     """Your own labels on every machine. Batch jobs cannot have any."""
     local_directory: Annotated[v.Text | None, Effect.MACHINES] = None
-    """Where scratch goes, if not the job's or node's own folder. The node expands `$VARIABLES`."""
+    """Scratch, with `$VARIABLES`. Default: Dask's `temporary-directory`, or the job's folder."""
     upload: Annotated[v.Upload, Effect.LIVE] = (v.AUTO,)
     """Send your own Python files to the nodes. A list of paths sends those too. Or `none`."""
 
@@ -175,6 +175,8 @@ class Spec(BaseModel):
         return Place(self.target)
 
     def warnings(self) -> list[str]:
+        if self.local_directory and dasks_scratch(self.dask_config, self.environ):
+            return ["local_directory overrules Dask's temporary-directory. Remove one of them."]
         return []
 
     def costlier_than(self, old: Self) -> list[str]:
@@ -263,6 +265,15 @@ class ImageSpec(Spec):
     """The image that it is built on, if not a pinned `python:3.X-slim`."""
     registry: Annotated[v.Text | None, Effect.IMAGE] = None
     """A repository to push it to, such as `HOST/team/dask`. A cloud has one by default."""
+
+    @property
+    def runs_image(self) -> bool:
+        return True
+
+    @property
+    def has_docker(self) -> bool:
+        """Return whether an image that is not pushed is built in Docker, rather than a folder."""
+        return True
 
 
 def _nested(annotations: Iterable[object]) -> Iterator[object]:
