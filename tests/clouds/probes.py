@@ -117,6 +117,12 @@ class Declared:
             with self.inside(self.scheduler):  # A pool that has long been short asks why.
                 (pool := self.pool())._last_full = 0
                 pool._failed_launch()
+                pool.listing()
+                pool._zone = None  # As when its zone is full, and the group must choose another.
+                pool.resize(3, [])
+            self.cloud.await_tick()
+            assert len(self.machines("worker")) == 3
+            self.resize(2)
             with self.inside(worker := self.machines("worker")[0]) as instance:
                 instance.retire(self.identity, f"worker-{worker.id}")
             self.cloud.await_tick()

@@ -11,6 +11,7 @@ import pytest
 from daskstack import DaskStackError
 from daskstack.images import layers, repository
 from daskstack.images.registry import RegistryBuilder
+from daskstack.images.repository import Repository
 from daskstack.model.cluster import Place
 from daskstack.targets import backend_for
 from tests.conftest import on
@@ -33,7 +34,9 @@ def build(box, cloud, monkeypatch):
             for path, content in FILES.items():
                 (entry := tarfile.TarInfo(path)).size = len(content)
                 archive.addfile(entry, io.BytesIO(content))
-        builder = RegistryBuilder(base, "amd64", name, login, (shown := []).append)
+        builder = RegistryBuilder(
+            base, "amd64", Repository(name, login, to_push=True), login, (shown := []).append
+        )
         builder.add_packages(layer, "packages")
         builder.add_project(layer, "packages", "env", {})
         return repository.Repository(name, login), shown, builder.base_digest

@@ -30,7 +30,7 @@ os.killpg(agent.children()[0].pid, int(sys.argv[1]))
 def warm_package_cache(settings, architecture="amd64"):
     """Nothing in a simulation can reach the package index, so this comes first."""
     with tempfile.TemporaryDirectory(dir=paths.private_folder(paths.cache())) as site:
-        build._install(build.resolve(schema.validate(settings), architecture), Path(site))
+        build.resolve(schema.validate(settings), architecture).install(Path(site, "site"))
 
 
 @functools.cache

@@ -78,7 +78,7 @@ def test_an_explicit_index_supplies_its_packages_and_no_others(tmp_path, table):
 
 def test_an_index_that_is_down_is_not_replaced_by_the_default(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-    file = write(tmp_path / "pyproject.toml", NEEDS_SIX + UV_INDEX.format("http://127.0.0.1:9"))
+    file = write(tmp_path / "nodes.toml", NEEDS_SIX + UV_INDEX.format("http://127.0.0.1:9"))
     with pytest.raises(ConfigError, match=r"127\.0\.0\.1:9"):
         resolve(file)
 

@@ -93,7 +93,7 @@ def test_a_cluster_that_cannot_be_listed_is_refused(commands, directive):
     commands(squeue="echo 'There is a problem talking to the database' >&2; exit 1")
     header = header_of(Slurm(), spec_of(job_extra_directives=directive))
     with pytest.raises(ConfigError, match="Jobs would go to east"):
-        preflight.try_out(Slurm(), header, str(header))
+        preflight.check_places(Slurm(), header)
 
 
 def test_a_refused_header_is_shown_and_a_prefix_is_not_doubled(commands):

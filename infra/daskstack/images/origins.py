@@ -34,14 +34,15 @@ from daskstack.system import files, paths, progress
 Table = dict[str, Any]
 
 
-def add(wants: Requirements, folder: Path, platform: Platform) -> None:
-    """Add the origins that a project declares, and those of its workspace."""
-    if not (file := folder.resolve() / "pyproject.toml").is_file():
+def add(wants: Requirements, project: Path, platform: Platform) -> None:
+    """Add the origins that a project's file or folder declares, and those of its workspace."""
+    file = (project / "pyproject.toml" if project.is_dir() else project).resolve()
+    if not file.is_file():
         return
     found: list[tuple[str, Origin]] = []
     try:
         root = _workspace_root(file.parent)
-        for each in dict.fromkeys([file, root / file.name]):
+        for each in [file, *[root / "pyproject.toml"] * (root != file.parent)]:
             found += [*_from_uv(wants, each, root, platform), *_from_poetry(wants, each, platform)]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ConfigError(
@@ -119,7 +120,8 @@ def _from_uv(
 ) -> Iterator[tuple[str, Origin]]:
     tool, own_file = _tool(file, "uv"), file.with_name("uv.toml")
     _add_searched(wants, files.read_toml(own_file) if own_file.is_file() else tool, file)
-    indexes = [*_tool(root / file.name, "uv").get("index", []), *tool.get("index", [])]
+    shared = _tool(root / "pyproject.toml", "uv") if root != file.parent else {}
+    indexes = [*shared.get("index", []), *tool.get("index", [])]
     wants.known_indexes += [_index(index, file) for index in indexes]
     for override in map(Requirement, tool.get("override-dependencies", [])):
         if override.url and platform.needs(override):

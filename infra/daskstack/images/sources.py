@@ -113,7 +113,7 @@ class _Reader:
 
     def _read_pyproject(self, path: Path) -> None:
         document = files.read_toml(path)
-        origins.add(self.wants, path.parent, self.platform)
+        origins.add(self.wants, path, self.platform)
         if "build-system" in document:  # A package, whose metadata lists its dependencies.
             self.wants.projects.append(Project(str(path.parent), str(path)))
         elif "dependencies" in document.get("project", {}):

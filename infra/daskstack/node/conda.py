@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def activate(prefix: Path = Path(CONDA_PREFIX)) -> None:
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*.json")):
         os.environ.update(json.loads(file.read_bytes()))
     if scripts := sorted(prefix.glob("etc/conda/activate.d/*.sh")):
-        command = ["bash", "-c", _ACTIVATE, "activate", *map(str, scripts)]
+        command = [shutil.which("bash") or "sh", "-c", _ACTIVATE, "activate", *map(str, scripts)]
         try:
             listing = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=120)
         except (OSError, subprocess.SubprocessError) as error:

@@ -341,6 +341,9 @@ class Aws(Console, Cloud):
     def DeleteSubnet(self, call):
         if any(m.record.subnet_id == call.params["SubnetId"] for m in self.machines.values()):
             raise refusal("DependencyViolation", "The subnet has dependencies.")
+        for table in call.backend.route_tables.values():  # EC2 ends the association, and moto not.
+            kept = table._associations.items()
+            table._associations = {id: its for id, its in kept if its != call.params["SubnetId"]}
 
     def DeleteSecurityGroup(self, call):
         id = call.params["GroupId"]

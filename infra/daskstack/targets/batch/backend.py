@@ -79,6 +79,9 @@ class BatchBackend(KeeperBackend, JobScripts):
             address = nics.address_of(spec.scheduler_interface or spec.interface)
             free_endpoint(address, spec.scheduler_port)
             checks.append(f"the scheduler will listen on {address}")
+        for its in spec.by_pool.values():
+            template = its.template("worker", Keys("", "", ""))
+            preflight.check_places(self.system, Header(self.system, template, None))
         scripts, warnings = self.scripts(spec), set()
         for role, (its, template, times) in self._planned(spec).items():
             header = Header(self.system, template, times.minutes)

@@ -35,9 +35,8 @@ def check_header(header: Header, spec: BatchSpec, is_live: bool) -> set[str]:
     return problems | set(left_out(header, spec))
 
 
-def try_out(system: System, header: Header, script: str) -> bool:
-    """Returns whether the batch system could check the script."""
-    for place in sorted(system.places(script)):
+def check_places(system: System, header: Header) -> None:
+    for place in sorted(system.places(str(header))):
         try:
             system.jobs(place)
         except DaskStackError as error:
@@ -45,6 +44,10 @@ def try_out(system: System, header: Header, script: str) -> bool:
                 f"Jobs would go to {place}, where they could not be listed or cancelled from "
                 f"here. {error}\nRemove that directive, or run this on a login node of {place}."
             ) from None
+
+
+def try_out(system: System, header: Header, script: str) -> bool:
+    """Returns whether the batch system could check the script."""
     try:
         return system.try_out(script)
     except DaskStackError as error:
