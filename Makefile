@@ -39,8 +39,9 @@ test-fast: $(READY) ## Logic with fakes, and the declarations' snapshots. It sta
 test: $(READY) ## Those, the contract on local, and conformance on every target
 	$(BIN)/pytest -n 4 --dist loadgroup
 
-test-all: $(READY) ## Every test
-	$(BIN)/pytest -n 4 --dist loadgroup --all
+test-all: $(READY) ## Every test. The real boots come last, since each needs a core
+	$(BIN)/pytest -n 4 --dist loadgroup --all --ignore tests/clouds/test_real_boot.py
+	$(BIN)/pytest -n 2 --all tests/clouds/test_real_boot.py
 
 test-contract: $(READY) ## The whole contract on another target: TARGET=docker
 	$(BIN)/pytest -n 3 --dist loadgroup --all --target "$(or $(TARGET),local)" tests/contract

@@ -2,15 +2,18 @@
 
 import json
 import os
+import subprocess
+import sysconfig
 
 import pytest
 import yaml
 
 from daskstack import ConfigError
+from daskstack.images import shipped_files
 from daskstack.images.conda import environment, sources
 from daskstack.images.requirements import Requirements
 from tests.conftest import on, require
-from tests.harness import registry, until
+from tests.harness import ROOT, registry, until
 from tests.harness.targets import base_image, docker
 from tests.harness.tools import conda_environment
 from tests.images.test_build import NO_ENGINE
@@ -151,3 +154,35 @@ def test_apptainer_needs_no_docker_and_converts_an_image_once(box, docker_target
     assert (client.gather(held), sif.stat().st_mtime_ns) == ("kept", converted)
     box.destroy()
     assert (box.leftovers(), list((box.folder / 'a, "b"').iterdir())) == ([], [])
+
+
+HANG_UPS = """
+import asyncio, os, threading
+from distributed import Client, Scheduler
+from daskstack.client.route import Route
+from daskstack.components import certificates
+from daskstack.model.cluster import Endpoint
+from daskstack.node import internals
+
+async def main():
+    keys = certificates.issue("ab" * 8).scheduler
+    where = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
+    scheduler = await Scheduler(protocol="tls", security=internals.security(keys), **where)
+    route = Route(Endpoint("127.0.0.1", scheduler.port, 0), keys)
+    hang_up = lambda: [route._dial(scheduler.port, 30, False).close() for _ in range(200)]
+    (rude := threading.Thread(target=hang_up, daemon=True)).start()
+    while rude.is_alive():
+        async with Client(scheduler.address, security=scheduler.security, asynchronous=True) as c:
+            await c.scheduler.identity()
+    os._exit(0)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.thorough
+def test_with_a_new_openssl_a_peer_that_hangs_up_breaks_no_other_connection():
+    wanted = f"python={shipped_files.PYTHON}"
+    python = conda_environment(wanted, wanted, "openssl>=3.4") / "bin/python"
+    ours = os.environ | {"PYTHONPATH": f"{ROOT / 'infra'}:{sysconfig.get_path('platlib')}"}
+    subprocess.run([python, "-c", HANG_UPS], env=ours, check=True, timeout=120)

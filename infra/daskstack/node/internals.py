@@ -22,6 +22,7 @@ from tornado.httputil import HTTPServerRequest
 
 from daskstack.errors import DaskStackError
 from daskstack.model.cluster import Keys
+from daskstack.node import tls
 from daskstack.node.modules import Modules, Revision
 from daskstack.node.transfer import Transfers
 from daskstack.system import diagnostics
@@ -39,6 +40,7 @@ REPLACED_CONFIG = {
 
 def security(keys: Keys) -> Security:
     """Return TLS settings that use the node's one set of keys for every kind of connection."""
+    tls.isolate_failures()
     roles = ("client", "scheduler", "worker")
     return Security(
         require_encryption=True,
@@ -129,6 +131,7 @@ class NodeWorker(_MutualHttp, Worker):
             signal.signal(number, lambda number, _: _forward(supervisor, number))
             # A process that a task forks must still be able to die of it.
             os.register_at_fork(after_in_child=partial(signal.signal, number, signal.SIG_DFL))
+        tls.isolate_failures()
         # This comes before preloads run, since those may import the user's modules.
         self._modules = Modules(scratch() / f"upload-{kwargs['name']}", scratch())
         super().__init__(*args, **kwargs)
