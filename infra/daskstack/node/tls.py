@@ -21,4 +21,4 @@ def isolate_failures() -> None:
         with suppress(ssl.SSLError):
             context.set_ciphers("none")  # Python clears the queue as it refuses this.
 
-    SSLIOStream.close_fd = close_and_clear  # type: ignore[method-assign]
+    SSLIOStream.close_fd = close_and_clear  # type: ignore[method-assign, assignment]
