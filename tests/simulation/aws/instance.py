@@ -42,6 +42,7 @@ class Instance(Machine):
         nic.private_ip_address, nic.public_ip = self.address, self.public_address
         nic.private_ip_addresses = [{"Primary": True, "PrivateIpAddress": self.address}]
         nic.delete_on_termination = interface.get("DeleteOnTermination") not in (False, "false")
+        nic.delete = lambda: record.ec2_backend.enis.pop(nic.id, None)  # Twice is no error.
         record.cpu_options = {
             "CoreCount": described["VCpuInfo"]["DefaultVCpus"],
             "ThreadsPerCore": 1,
