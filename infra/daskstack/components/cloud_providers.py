@@ -75,7 +75,7 @@ class LaunchProvider(StoredInputs):
         template, policy = loads(props["template"], Template), loads(props["policy"], Policy)
         backend = backend_of(identity := identity_in(props))
         _, manifest = backend.inspect(template.image, props["architecture"])
-        made = {"manifest": dumps(manifest)}
+        made = {"manifest": dumps(manifest), "spent": "0"}
         if policy.is_priced:
             with suppress(*[] if policy.max_cost else [DaskStackError]):  # Only a cap relies on it.
                 made["spent"] = dumps(backend.spent(identity))

@@ -22,7 +22,7 @@ class Launch(DynamicResource, module="daskstack", name="Launch"):
     provider_class = cloud_providers.LaunchProvider
     made = ("manifest", "spent")
     manifest: Output[str]
-    spent: Output[str | None]
+    spent: Output[str]
     policy: Output[str]
     user_data: Output[str]
 

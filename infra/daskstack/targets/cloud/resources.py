@@ -207,7 +207,7 @@ class CloudContext:
             template: str,
             policy: str,
             manifest: str,
-            spent: str | None,
+            spent: str,
             host: str,
         ) -> str:
             # Here, since a pool can be added long after the scheduler was launched.
@@ -223,11 +223,13 @@ class CloudContext:
                 notice_seconds=NOTICE_SECONDS,
             )
             if role == "scheduler":
-                return dumps(replace(node, listen="0.0.0.0", spent=float(spent) if spent else 0))
+                return dumps(replace(node, listen="0.0.0.0", spent=float(spent)))
             # A worker may start after the first deadline, if that has been moved.
             return dumps(replace(node, policy=replace(node.policy, deadline=None, cutoff=None)))
 
-        launched = self.launch.policy, self.launch.manifest, self.launch.spent
+        # A preview takes an output that the state lacks for unknown, and the secret for changed.
+        spent = self.by_edition("0", self.launch.spent)
+        launched = self.launch.policy, self.launch.manifest, spent
         return self.derive(config, self._template(role), *launched, scheduler_host)
 
     def sweeper(self, tier: Tier, *after: Resource, **inputs: Input[str]) -> Resource:
