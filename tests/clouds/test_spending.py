@@ -32,7 +32,7 @@ def let_the_cloud_end_it(box, end):
 
 def test_a_day_with_two_pools_spot_that_dries_up_and_a_cap(box, cloud):
     settings = {"spot_policy": "spot_with_fallback", "worker_threads": 1, "max_cost": 20}
-    box.up(n_workers=1, pools=GPU_POOL, **settings)
+    box.up(n_workers=1, max_workers=2, pools=GPU_POOL, **settings)
     assert markets(box) == [True]
     with Cluster.from_name(box.name) as cluster:
         client = cluster.get_client()
@@ -42,10 +42,16 @@ def test_a_day_with_two_pools_spot_that_dries_up_and_a_cap(box, cloud):
         until(lambda: "gpu" not in {machine["pool"] for machine in box.status()["machines"]})
 
         held = client.scatter(data := [os.urandom(1000) for _ in range(8)])
+        (spot,) = box.ids("worker")
+        cloud.faults.add("no spot")
+        cluster.scale(2)  # A busy host may take longer than a notice lasts to boot this one.
+        until(lambda: len(box.ids("worker")) == 2, timeout=400)
+        assert markets(box) == [False, True]
         job = client.map(lambda part, _: time.sleep(1) or part, held * 5, range(40))
         job[0].result(timeout=120)
-        cloud.faults.add("no spot")
-        cloud.machines[box.ids("worker").pop()].notice = True
+        cloud.machines[spot].notice = True
+        until(lambda: box.events("drain"))
+        cluster.scale(1)
         until(lambda: markets(box) == [False])
         assert (client.gather(job), task.result()) == (data * 5, "GPU-0")
         assert box.events("data-lost") == box.events("machine-lost") == []
