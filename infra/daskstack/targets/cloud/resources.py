@@ -223,7 +223,8 @@ class CloudContext:
                 notice_seconds=NOTICE_SECONDS,
             )
             if role == "scheduler":
-                return dumps(replace(node, listen="0.0.0.0", spent=float(spent)))
+                # Only the integer 0 is left out, as the first release did.
+                return dumps(replace(node, listen="0.0.0.0", spent=float(spent) or 0))
             # A worker may start after the first deadline, if that has been moved.
             return dumps(replace(node, policy=replace(node.policy, deadline=None, cutoff=None)))
 
