@@ -102,9 +102,10 @@ class Outputs(pulumi.runtime.Mocks):
             endpoint = {"host": "HOST", "port": 1, "http_port": 2}
             runtime = {"endpoint": endpoint, "manifest": manifest, "image": None, "policy": policy}
             return {"runtime": runtime}
-        return {"Survey": {"survey": self._survey()}, "Launch": {"manifest": manifest, "spent": 0}}.get(
-            kind, {}
-        )
+        return {
+            "Survey": {"survey": self._survey()},
+            "Launch": {"manifest": manifest, "spent": 0},
+        }.get(kind, {})
 
     def _survey(self):
         def hardware(*types, gpus=0):

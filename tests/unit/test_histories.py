@@ -11,7 +11,7 @@ from tests.unit.world import SECONDS, World
 HISTORIES = 2000
 SHARDS = 4
 IDLE_SECONDS = 20
-GPU_POOL = {"n_workers": [0, 2], "max_workers": 2, "worker_gpu": 1}
+GPU_POOL = {"n_workers": [0, 2], "max_workers": 2, "worker_gpu": 1, "hourly_price": 3600}
 FEATURES = [
     {},
     {"pools": {"gpu": GPU_POOL}},
