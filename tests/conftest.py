@@ -6,14 +6,14 @@ from daskstack import Cluster
 from daskstack.system import startup
 from tests.harness import registry
 from tests.harness.box import SEALED, Box
-from tests.harness.clouds import LISTED
+from tests.harness.clouds import CLOUDS, LISTED
 from tests.harness.every_target import TARGETS
 from tests.harness.live import Live
 from tests.harness.targets import docker_answers
 
 IN_CI = bool(os.environ.get("CI"))  # A box is a user's machine, and hides that.
 
-LIVE = {name: Live(name) for name in ("aws", "gcp")}  # They note the environment as it is now.
+LIVE = {name: Live(name) for name in CLOUDS}  # They note the environment as it is now.
 
 os.environ.update(SEALED)
 startup.hasten_imports()
@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in thorough]
     for item in items:  # What is slow to start is started by one test process only.
         target = getattr(item, "callspec", None) and item.callspec.params.get("target")
-        if target in ("aws", "gcp", "slurm", *LISTED):
+        if target in (*CLOUDS, "slurm", *LISTED):
             item.add_marker(pytest.mark.xdist_group(target))
 
 
@@ -67,9 +67,9 @@ def available(name):
     if name in LISTED:
         require(registry.PROGRAM, "Debian's docker-registry")
         return LISTED[name]
-    if name in ("docker", "aws", "gcp"):
+    if name in ("docker", *CLOUDS):
         require(docker_answers(), "a Docker engine")
-    if name in ("aws", "gcp"):
+    if name in CLOUDS:
         require(registry.PROGRAM, "Debian's docker-registry")
     if name == "slurm":
         require(TARGETS[name].is_installed(), "Slurm")

@@ -61,7 +61,12 @@ def each_role_has_what_it_needs_and_no_more(box, cloud):
         worker
     )
     assert "secret worker" not in cloud.rights_of(scheduler)
-    for machine in (scheduler, worker):
+    if box.target.name != "fargate":
+        _user_data_is_valid(box, scheduler, worker)
+
+
+def _user_data_is_valid(box, *machines):
+    for machine in machines:
         ran = {argv[0] for argv in machine.history}
         assert ran <= {"systemctl", "docker", "aws", "docker-credential-gcr", "iptables", "mount"}
         (box.folder / "user-data").write_text(machine.user_data)

@@ -31,7 +31,7 @@ def test_a_working_life(box):
     if cloud:
         assert "Nodes can read raw; and read and write out." in said
         checks.each_role_has_what_it_needs_and_no_more(box, cloud)
-        assert len(live.listing(cloud.name, box.name)["instances"]) == 2
+        assert len(live.listing(box.target.name, box.name)["instances"]) == 2
 
     with Cluster.from_name(box.name) as cluster:
         client = cluster.get_client()
@@ -45,7 +45,7 @@ def test_a_working_life(box):
         kill_the_worker(box)
         destroy_half_dead(box, cluster)
     if cloud:
-        assert not any(live.listing(cloud.name, box.name).values())
+        assert not any(live.listing(box.target.name, box.name).values())
 
 
 def workers(box):
@@ -111,7 +111,7 @@ def destroy_half_dead(box, cluster):
     assert waiting.cancelled()
 
 
-@on("local", "docker", "slurm", "aws", "gcp")
+@on("local", "docker", "slurm", "aws", "gcp", also=["fargate"])
 def test_destroy_recovers_from_a_killed_up(box):
     up = box.start_up(n_workers=1)
     assert any("creating scheduler" in line for line in up.stderr)
@@ -139,7 +139,7 @@ def test_the_deadline_holds_with_the_keeper_killed_and_every_machine_frozen(box)
     assert box.leftovers() == []
 
 
-@on("aws", "gcp")
+@on("aws", "fargate", "gcp")
 def test_the_cloud_keeps_the_deadline_with_every_machine_frozen(box):
     cloud = box.target.cloud
     box.up(n_workers=1, spot_policy="spot", cluster_timeout="1d")

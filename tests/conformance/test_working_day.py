@@ -35,7 +35,7 @@ print(repr(Client.current().submit(pathlib.Path("/raw/new").touch).exception()))
 """
 
 
-@on("docker", "slurm", "aws", also=["local", "gcp", "pbs"])
+@on("docker", "slurm", "aws", also=["local", "fargate", "gcp", "pbs"])
 def test_a_working_day(box):
     project = box.folder / "my project"
     project.mkdir()

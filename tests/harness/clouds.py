@@ -27,6 +27,9 @@ os.killpg(agent.children()[0].pid, int(sys.argv[1]))
 """
 
 
+CLOUDS = {"aws": "aws", "fargate": "aws", "gcp": "gcp"}  # By target.
+
+
 def warm_package_cache(settings, architecture="amd64"):
     """Nothing in a simulation can reach the package index, so this comes first."""
     with tempfile.TemporaryDirectory(dir=paths.private_folder(paths.cache())) as site:
@@ -51,7 +54,7 @@ class Simulated(Local):
 
     def start(self):
         if not self.cloud:
-            self.cloud, self.outside = simulation(self.name), dict(os.environ)
+            self.cloud, self.outside = simulation(CLOUDS[self.name]), dict(os.environ)
         self.cloud.use_docker()
 
     def open(self, box):
@@ -125,7 +128,7 @@ class Simulated(Local):
 
     def scratch(self, box):
         held = self.cloud.inventory() - box.baseline
-        return [name for name in held if name.startswith(("volume ", "disks "))]
+        return [name for name in held if name.startswith(("volume ", "disks ", "task "))]
 
     def running(self, box):
         return super().running(box) + list(self.cloud.machines)
@@ -145,7 +148,7 @@ class Listed(Simulated):
     """A cloud whose machines are listed but never boot. It needs no Docker."""
 
     def start(self):
-        self.cloud = simulation(self.name)
+        self.cloud = simulation(CLOUDS[self.name])
 
     def open(self, box):
         environment = super().open(box)
@@ -159,4 +162,4 @@ class Listed(Simulated):
         return {"target": self.name, "image": image}
 
 
-LISTED = {f"{name}-listed": Listed(name) for name in ("aws", "gcp")}
+LISTED = {f"{name}-listed": Listed(name) for name in CLOUDS}

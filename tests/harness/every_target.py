@@ -1,8 +1,5 @@
 from tests.harness.batch import BATCH
-from tests.harness.clouds import Simulated
+from tests.harness.clouds import CLOUDS, Simulated
 from tests.harness.targets import Docker, Local
 
-TARGETS = {
-    target.name: target
-    for target in (Local(), Docker(), Simulated("aws"), Simulated("gcp"), *BATCH)
-}
+TARGETS = {target.name: target for target in (Local(), Docker(), *map(Simulated, CLOUDS), *BATCH)}

@@ -66,7 +66,7 @@ class Live(Local):
 
 def listing(cloud, name):
     """Return a cluster's instances, disks and networks, through the cloud's own SDK."""
-    return {"aws": _on_aws, "gcp": _on_gcp}[cloud](name)
+    return {"aws": _on_aws, "fargate": _on_fargate, "gcp": _on_gcp}[cloud](name)
 
 
 def _on_aws(name):
@@ -84,6 +84,18 @@ def _on_aws(name):
         kind: list(ec2.get_paginator(f"describe_{kind}").paginate(Filters=tagged).search(path))
         for kind, path in searches.items()
     }
+
+
+def _on_fargate(name):
+    import boto3
+
+    session = boto3.Session()
+    ecs = session.client("ecs", os.environ.get("AWS_REGION") or session.region_name or "us-east-1")
+    listed = ecs.get_paginator("list_clusters").paginate().search("clusterArns")
+    clusters = [arn for arn in listed if f"-{name}-" in arn]
+    pages = (ecs.get_paginator("list_tasks").paginate(cluster=arn) for arn in clusters)
+    tasks = [arn for each in pages for arn in each.search("taskArns")]
+    return _on_aws(name) | {"instances": tasks, "volumes": tasks, "clusters": clusters}
 
 
 def _on_gcp(name):

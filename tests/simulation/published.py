@@ -9,6 +9,14 @@ ADDRESS = 0.005
 
 AWS_DISK = 0.08  # A GiB of gp3, for a month.
 AWS_SPOT_SHARE = 0.4  # Spot prices are not published. This one is made up.
+FARGATE = {  # By usage type.
+    "vCPU-Hours:perCPU": 0.04048,
+    "GB-Hours": 0.004445,
+    "ARM-vCPU-Hours:perCPU": 0.03238,
+    "ARM-GB-Hours": 0.00356,
+    "Windows-vCPU-Hours:perCPU": 0.046552,
+    "EphemeralStorage-GB-Hours": 0.000111,
+}
 AWS = {
     "c5.xlarge": 0.17,
     "c6i.xlarge": 0.17,

@@ -12,7 +12,7 @@ from daskstack.operations import inputs
 from daskstack.settings import schema
 from tests.harness import ROOT, until
 from tests.harness.box import Box
-from tests.harness.clouds import Simulated, warm_package_cache
+from tests.harness.clouds import CLOUDS, Simulated, warm_package_cache
 from tests.harness.targets import docker_answers
 
 STAND_INS = """\
@@ -20,7 +20,7 @@ This is a simulation, and nothing in it reaches a real cloud. These are stood in
   GPU hardware, by a script that answers for nvidia-smi
   the gigabytes of CUDA packages, and your other packages, by the cpu lock
   the base image, by one made from this machine's Python
-  the machines, by containers that run their real user data"""
+  the machines, by containers that run their real user data or task definition"""
 # What names something that the user has, and the simulated account does not.
 _THEIRS = (
     *("image", "registry", "network", "subnets", "identity", "private", "allow_ingress_from"),
@@ -98,8 +98,8 @@ def rehearse(box, file, checked):
 
 def main(file):
     checked = schema.validate(schema.merge(*inputs.layers(file)))
-    if checked.target not in ("aws", "gcp"):
-        raise DaskStackError(f"{file} has target {checked.target}. Only aws and gcp are rehearsed.")
+    if checked.target not in CLOUDS:
+        raise DaskStackError(f"{file} has target {checked.target}. Only clouds are rehearsed.")
     if sys.platform != "linux" or not docker_answers():
         raise DaskStackError("A rehearsal needs Linux, with a Docker engine running.")
     warm_package_cache({"target": checked.target, "requirements": "cpu"})

@@ -44,7 +44,7 @@ SDKS = {
     "hpc": set(),
 }
 PARTS = {
-    "aws": "targets.aws.backend targets.aws.resources.cluster targets.aws.resources.registry",
+    "aws": "targets.aws.backend targets.aws.resources.cluster targets.fargate.resources.cluster",
     "gcp": "targets.gcp.backend targets.gcp.resources.cluster targets.gcp.resources.registry",
     "hpc": "targets.batch.backend",
 }

@@ -20,8 +20,8 @@ from daskstack.settings import schema
 from daskstack.targets import backend_for, backend_of
 from daskstack.targets.cloud.backend import CloudBackend
 from daskstack.targets.cloud.inventory import Tier
-from daskstack.targets.cloud.settings import VmSpec
-from daskstack.targets.cloud.vms import VmBackend
+from daskstack.targets.cloud.settings import CloudSpec
+from daskstack.targets.cloud.surveyor import Surveyor
 from daskstack.targets.protocol import NO_CAPACITY_VARIABLE
 
 
@@ -43,9 +43,9 @@ class SurveyProvider(StoredInputs):
     def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
         if not isinstance(news["settings"], str):
             return dynamic.CheckResult(news | {"survey": news["settings"]}, [])  # Both are unknown.
-        checked = cast(VmSpec, schema.validate(json.loads(news["settings"])))
+        checked = cast(CloudSpec, schema.validate(json.loads(news["settings"])))
         before = loads(_olds["survey"], Survey) if _olds else None
-        backend = cast(VmBackend, backend_for(before.place if before else checked.place))
+        backend = cast(Surveyor, backend_for(before.place if before else checked.place))
         survey = backend.survey(checked, before, move=bool(os.environ.get(NO_CAPACITY_VARIABLE)))
         return dynamic.CheckResult(news | {"survey": dumps(survey)}, [])
 
@@ -117,7 +117,7 @@ class WorkerPoolProvider(StoredInputs):
         identity, before = identity_in(_news), _changes(_olds)
         for suffix, change in _changes(_news).items():
             if change != before.get(suffix):
-                cast(VmBackend, backend_of(identity)).change_workers(identity, suffix, change)
+                cast(Surveyor, backend_of(identity)).change_workers(identity, suffix, change)
         wanted = {DEFAULT_POOL: _news["generation"]} | json.loads(_news.get("pools", "{}"))
         await_generations(route_in(_news), wanted, loads(_news["policy"], Policy))
         return super().update(_id, _olds, _news)

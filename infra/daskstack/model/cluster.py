@@ -9,8 +9,9 @@ from daskstack.errors import ConfigError
 from daskstack.model.codec import Message, stored_default
 
 FORMAT = 1
-# Version 2 bounds its pool, 3 has `scheduler_port`, uploads and jobs, and 4 has pools and prices.
-NODE_VERSION = 4
+# Version 2 bounds its pool, 3 has `scheduler_port`, uploads and jobs, 4 has pools and prices, and
+# 5 runs on a cloud without VMs.
+NODE_VERSION = 5
 DEFAULT_POOL = "default"
 PROJECT = "daskstack"
 REGISTRY_FOR = "registry_for"  # The config of a stack that holds a registry, not a cluster.

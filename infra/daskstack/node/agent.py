@@ -55,7 +55,7 @@ class Agent:
     def run(self) -> None:
         assert self.node.stdin
         for number in FORWARDED:
-            signal.signal(number, lambda number, _: self.node.send_signal(number))
+            signal.signal(number, lambda number, _: self._forward(number))
         with self.node.stdin:
             self.node.stdin.write(dumps(self.config).encode())
         is_scheduler = self.config.machine == SCHEDULER
@@ -78,6 +78,11 @@ class Agent:
             self._tell(exit_event)
         with _logging_errors():
             self.instance.retire(self.config.identity, self.config.machine)
+
+    def _forward(self, number: int) -> None:
+        is_notice = number == signal.SIGTERM and self.instance.sigterm_is_notice
+        is_worker = self.config.machine != SCHEDULER
+        self.node.send_signal(signal.SIGUSR2 if is_notice and is_worker else number)
 
     def _relay_log(self) -> None:
         assert self.node.stderr
@@ -149,7 +154,7 @@ def main(where: str, secret: str, machine: str) -> None:
     target = targets.get(place.target)
     instance: Instance = target.load(target.instance)(place)
     os.environ.update(instance.environment)
-    config = replace(loads(_fetch(instance, secret), NodeConfig), machine=machine)
+    config = replace(loads(_fetch(instance, secret), NodeConfig), machine=instance.enlist(machine))
     if machine == SCHEDULER and config.policy.scheduler_rate:
         with _logging_errors():  # Without it, the minute of the boot goes uncounted.
             config = replace(config, started=instance.started(config.identity))

@@ -15,7 +15,7 @@ from daskstack.system import files, progress
 
 SECTIONS = {t.name: section_of(t.name).name for t in targets.every() if t.migration}
 _PACKAGES = {name.partition(".")[0] for name in SECTIONS.values()}
-_WHOLE = ("instance_tags", "volume_tags", "instance_labels", "env_vars", "iam_instance_profile")
+_WHOLE = ("tags", "instance_labels", "env_vars", "environment", "iam_instance_profile")
 _LISTS = ("extra", "_skip", "_directives", "_prologue", "_args")
 _UNSET = ("", "~", "null", "none", "None", "Null", "NULL")
 

@@ -95,8 +95,9 @@ def search(backend: Backend) -> list[Found]:
 def _cloudprovider_rows(backend: Backend) -> list[dict[str, Any]]:
     """List what dask-cloudprovider has left. It has no id of ours, so it cannot be deleted."""
     rows = []
-    for machine, made in backend.cloudprovider_leftovers():
-        nobody = Identity("", "dask-cloudprovider", backend.place.target, "", "", made)
-        found = Found(nobody, [Resource(nobody, "instance", machine)], None)
-        rows.append(found.summary() | {"cluster_id": None, "owner": None})
+    for kind, id, created in backend.cloudprovider_leftovers():
+        nobody = Identity("", "dask-cloudprovider", backend.place.target, "", "", created or 0)
+        found = Found(nobody, [Resource(nobody, kind, id)], None)
+        unknown = ["cluster_id", "owner", *([] if created else ["created", "age"])]
+        rows.append(found.summary() | dict.fromkeys(unknown))
     return rows

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from daskstack.model import versions
 from daskstack.model.work import NO_UPLOAD
 from daskstack.settings.traits import Shape
 
@@ -105,6 +106,12 @@ def _parse_container_runtime(value: object) -> str:
     if str(value).strip().lower() != "apptainer":
         raise ValueError("is not supported. Write apptainer, or leave the key out")
     return "apptainer"
+
+
+def _parse_architecture(value: object) -> str:
+    if (name := versions.architecture(str(value).strip())) not in ("amd64", "arm64"):
+        raise ValueError("is not an architecture. Write amd64 or arm64")
+    return name
 
 
 def parse_size_range(value: object) -> tuple[int, int]:
@@ -338,6 +345,7 @@ Positive = Annotated[int, BeforeValidator(lambda value: _parse_count(value, leas
 Port = Annotated[int, BeforeValidator(_parse_port)]
 PortRange = Annotated[tuple[int, int], BeforeValidator(_parse_port_range), Shape.LIST]
 ContainerRuntime = Annotated[str, BeforeValidator(_parse_container_runtime)]
+Architecture = Annotated[str, BeforeValidator(_parse_architecture)]
 SizeRange = Annotated[tuple[int, int], BeforeValidator(parse_size_range), Shape.LIST]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 TextList = Annotated[tuple[str, ...], BeforeValidator(_parse_text_list), Shape.LIST]

@@ -17,6 +17,7 @@ FOLDERS = {
     "local": "local",
     "docker": "docker",
     "aws": "aws",
+    "fargate": "fargate",
     "gcp": "gcp",
     "slurm": "batch",
     "pbs": "batch",

@@ -4,8 +4,8 @@ The keeper runs it for local, docker and batch clusters, and the scheduler's age
 """
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -21,19 +21,28 @@ from daskstack.targets.groups import Pool, WithFallback
 CALL_SECONDS = 5
 
 
-class Instance(Protocol):
+class Instance(ABC):
     """What a cloud machine asks of its cloud about itself. It is built from a Place."""
 
     environment: dict[str, str]  # What the cloud's SDKs need, in the agent and in tasks.
+    sigterm_is_notice = False  # Whether the cloud gives its notice as SIGTERM.
 
+    def enlist(self, machine: str) -> str:
+        """Do what the cloud wants of a machine that has just started, and return its whole name."""
+        return machine
+
+    @abstractmethod
     def secret(self, name: str) -> bytes: ...
 
+    @abstractmethod
     def started(self, identity: Identity) -> float | None:
         """Return when the scheduler's machine was launched."""
 
     def has_notice(self) -> bool:
         """Return whether the cloud is about to take this machine back."""
+        return False
 
+    @abstractmethod
     def retire(self, identity: Identity, machine: str) -> None:
         """Make sure that this machine is not replaced, unless a scheduler asks for that."""
 

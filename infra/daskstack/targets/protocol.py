@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import events, versions
@@ -33,6 +33,14 @@ class Resource(Message, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.id}"
+
+
+class Leftover(NamedTuple):
+    """Something that another tool has left on a target."""
+
+    kind: str
+    id: str
+    created: float | None
 
 
 class Setback(Enum):
@@ -164,8 +172,8 @@ class Backend(ABC):
         """Raise if the cluster's firewall does not admit this machine."""
         return
 
-    def cloudprovider_leftovers(self) -> list[tuple[str, float]]:
-        """Return the machines that dask-cloudprovider has left here, with their launch times."""
+    def cloudprovider_leftovers(self) -> list[Leftover]:
+        """Return what dask-cloudprovider has left here."""
         return []
 
 

@@ -3,15 +3,12 @@
 import json
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import partial
 
 import boto3
 import moto.backends
-from botocore.exceptions import ClientError
 from moto.core.exceptions import ServiceException
 from moto.core.responses import ActionResult, BaseResponse
 from moto.ec2.models.instance_types import INSTANCE_TYPES
@@ -23,10 +20,13 @@ from werkzeug.test import run_wsgi_app
 from tests.harness import ROOT
 from tests.simulation.aws import iam, network, pricing
 from tests.simulation.aws.console import ACCOUNT, REGION, Console
+from tests.simulation.aws.ecs import Ecs
 from tests.simulation.aws.groups import Groups, shortage
 from tests.simulation.aws.instance import Instance
+from tests.simulation.aws.machine import AwsMachine
 from tests.simulation.aws.needs import Needs
 from tests.simulation.aws.refusal import refusal
+from tests.simulation.aws.schedules import Schedules
 from tests.simulation.cloud import Cloud
 from tests.simulation.gateway import reply
 
@@ -34,6 +34,7 @@ ACCOUNTS = {"ANOTHER": "222222222222"}  # By access key. Any other key is of ACC
 S3_CONTROL = f"s3-control.{REGION}.amazonaws.com"
 MFA_CODE = "123456"
 DEPLOYER_POLICY = ROOT / "docs/aws-deployer-policy.json"
+FARGATE_POLICY = ROOT / "docs/fargate-deployer-policy.json"
 
 _MADE_UP_ADDRESS = re.compile(r"<(ipAddress|publicIp|privateIpAddress)>[^<]*</\1>")
 _REGISTRY = re.compile(r"(\d{12})\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com")
@@ -61,7 +62,7 @@ class Aws(Console, Cloud):
 
     def __init__(self):
         super().__init__()
-        self.groups, self._fired = Groups(self), set()
+        self.groups, self.ecs, self._schedules = Groups(self), Ecs(self), Schedules(self)
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._places, self._answered = {(ACCOUNT, REGION)}, {}
         BaseResponse.call_action = lambda response: self._intercept(response)
@@ -69,6 +70,7 @@ class Aws(Console, Cloud):
     def reset(self):
         super().reset()
         self.deployer_policy = DEPLOYER_POLICY.read_text()
+        self.fargate_policy, self.fargate_cpus = FARGATE_POLICY.read_text(), 10_000
         self.most_networks = len(self.backend("ec2").vpcs) + 4  # Five, with the default one.
         self.public_access_block, self.reservations = "off", []
 
@@ -116,7 +118,7 @@ class Aws(Console, Cloud):
     def answer(self, request, machine):
         if registry := _REGISTRY.fullmatch(request.host):
             return self._ecr(request, machine, *registry.groups())
-        if request.path.startswith("/latest/"):
+        if request.path.startswith(("/latest/", "/v4/")):
             return machine.metadata(request)
         key = re.search(r"Credential=([^/]+)", request.headers.get("Authorization", ""))
         caller = machine or (key[1] if key else "")
@@ -190,7 +192,7 @@ class Aws(Console, Cloud):
             self._authorize(self._caller, call)
             if params.get("DryRun"):
                 raise refusal("DryRunOperation", "Request would have succeeded.")
-            owner = self.groups if service == "autoscaling" else self
+            owner = {"autoscaling": self.groups, "ecs": self.ecs}.get(service, self)
             result = getattr(owner, operation, lambda call: None)(call)
         except ServiceException as error:
             result = error
@@ -217,12 +219,12 @@ class Aws(Console, Cloud):
             return
         if self.is_throttled():
             raise refusal("Throttling", "Rate exceeded")
-        if isinstance(caller, Instance):
+        if isinstance(caller, AwsMachine):
             if "slow permissions" in self.faults and time.time() < caller.born + 15:
                 raise refusal("AccessDenied", "The role has not reached this service yet")
             if "cloud unreachable" in self.faults and call.service != "secretsmanager":
                 raise refusal("ServiceUnavailable", "The simulated cloud is down")
-            if "pool unreachable" in self.faults and call.service == "autoscaling":
+            if "pool unreachable" in self.faults and call.service in ("autoscaling", "ecs"):
                 raise refusal("ServiceUnavailable", "Auto Scaling is down")
             judge = partial(self.permit, caller)
         elif caller.startswith("ROLE-"):
@@ -240,10 +242,14 @@ class Aws(Console, Cloud):
         self.calls.append(("deployer", action))
         if action.startswith(("sts:", "s3:")):  # S3 holds only users' state.
             return True
-        allowed = iam.allows([self.deployer_policy], action, resource, context)
+        allowed = iam.allows(self._policies, action, resource, context)
         if not allowed and action not in self.forgone:
             self.violate(f"the deployer's policy does not allow {action} on {resource}")
         return allowed and not self._is_denied(action)
+
+    @property
+    def _policies(self):
+        return [self.deployer_policy, self.fargate_policy]
 
     def _is_denied(self, action):
         return any(fnmatchcase(action, pattern) for pattern in self.denied)
@@ -255,9 +261,10 @@ class Aws(Console, Cloud):
             if not network.reaches(machine, service := action.partition(":")[0]):
                 self.violate(f"{machine.id} has no way to reach {service}")
                 return False
-        (role,) = self.backend("iam", machine.account).get_instance_profile(machine.profile).roles
-        if not iam.trusts(role.assume_role_policy_document, "ec2.amazonaws.com", {}):
-            self.violate(f"{role.name} does not trust EC2")
+        if not iam.trusts(
+            (role := machine.role).assume_role_policy_document, machine.principal, {}
+        ):
+            self.violate(f"{role.name} does not trust {machine.principal}")
         return self._judge(role, action, resource, context)
 
     def _judge(self, role, action, resource, context=None):
@@ -281,7 +288,7 @@ class Aws(Console, Cloud):
         context = {e["ContextKeyName"]: e["ContextKeyValues"][0] for e in given["ContextEntries"]}
 
         def decision(action):
-            allowed = iam.allows([self.deployer_policy], action, *given["ResourceArns"], context)
+            allowed = iam.allows(self._policies, action, *given["ResourceArns"], context)
             return "allowed" if allowed and not self._is_denied(action) else "implicitDeny"
 
         results = [{"EvalActionName": a, "EvalDecision": decision(a)} for a in given["ActionNames"]]
@@ -310,6 +317,8 @@ class Aws(Console, Cloud):
     def GetServiceQuota(self, call):
         if call.params["ServiceCode"] == "vpc":
             return {"Quota": {"QuotaName": "VPCs per Region", "Value": float(self.most_networks)}}
+        if call.params["ServiceCode"] == "fargate":
+            return {"Quota": {"QuotaName": "Fargate vCPUs", "Value": float(self.fargate_cpus)}}
         none = "zero quota" in self.faults and call.params["QuotaCode"] != "L-1216C47A"
         return {"Quota": {"QuotaName": "Running instances", "Value": 0.0 if none else 10_000.0}}
 
@@ -339,7 +348,7 @@ class Aws(Console, Cloud):
             raise refusal("DependencyViolation", "The vpc has dependencies and cannot be deleted.")
 
     def DeleteSubnet(self, call):
-        if any(m.record.subnet_id == call.params["SubnetId"] for m in self.machines.values()):
+        if any(m.record.subnet_id == call.params["SubnetId"] for m in self._attached()):
             raise refusal("DependencyViolation", "The subnet has dependencies.")
         for table in call.backend.route_tables.values():  # EC2 ends the association, and moto not.
             kept = table._associations.items()
@@ -349,10 +358,14 @@ class Aws(Console, Cloud):
         id = call.params["GroupId"]
         groups = call.backend.describe_security_groups()
         naming = [group for group in groups if group.id != id and _names(group, id)]
-        if naming or any(id in machine.groups for machine in self.machines.values()):
+        if naming or any(id in machine.groups for machine in self._attached()):
             raise refusal("DependencyViolation", f"resource {id} has a dependent object")
 
     # Machines.
+
+    def _attached(self):
+        """The machines that have an interface. A task's outlives it for a while."""
+        return [*self.machines.values(), *(t for t in self.ecs.tasks.values() if t.interface)]
 
     def adopt(self, record, launch):
         self.start(Instance(self, record, launch))
@@ -366,7 +379,7 @@ class Aws(Console, Cloud):
 
     def _reap(self):
         for machine in list(self.machines.values()):
-            if machine.record.state == "terminated":
+            if isinstance(machine, Instance) and machine.record.state == "terminated":
                 self.destroy(machine)
 
     def tick(self):
@@ -374,34 +387,10 @@ class Aws(Console, Cloud):
             for place in self._places:
                 for group in self.backend("autoscaling", *place).autoscaling_groups.values():
                     self.groups.keep_at_size(group)
-            due = [each for place in self._places for each in self._due_schedules(*place)]
+            self.ecs.tick()
+            due = [each for place in self._places for each in self._schedules.due(*place)]
         for schedule, region in due:
-            self._fire(schedule, region)
-
-    def _due_schedules(self, account, region):
-        for group in self.backend("scheduler", account, region).schedule_groups.values():
-            for schedule in group.schedules.values():
-                written = datetime.fromisoformat(schedule.schedule_expression[3:-1])
-                when = written.replace(tzinfo=UTC)
-                enabled = schedule.state == "ENABLED"
-                due = enabled and when.timestamp() < time.time() + self.clock_skew
-                if due and (schedule.arn, when) not in self._fired:
-                    self._fired.add((schedule.arn, when))
-                    role = self.backend("iam", account).get_role_by_arn(schedule.target["RoleArn"])
-                    source = {"aws:SourceArn": group.arn, "aws:SourceAccount": account}
-                    policy = role.assume_role_policy_document
-                    if iam.trusts(policy, "scheduler.amazonaws.com", source):
-                        yield schedule, region
-                    else:
-                        self.violate(f"{role.name} does not trust {schedule.arn}")
-
-    def _fire(self, schedule, region):
-        target = schedule.target
-        service, operation = target["Arn"].removeprefix("arn:aws:scheduler:::aws-sdk:").split(":")
-        client = self.client(service, f"ROLE-{target['RoleArn'].rpartition('/')[2]}", region)
-        method = getattr(client, re.sub(r"[A-Z]", lambda match: f"_{match[0].lower()}", operation))
-        with suppress(ClientError):  # A refusal is a violation already.
-            method(**json.loads(target["Input"]))
+            self._schedules.fire(schedule, region)
 
 
 def _names(group, id):

@@ -25,6 +25,8 @@ class Console:
         return {
             "instance": [each.id for each in ec2.all_instances() if each.state != "terminated"],
             "volume": ec2.volumes,
+            "interface": [id for id, each in ec2.enis.items() if ":ecs:" in str(each.description)],
+            **(self.ecs.holdings() if (account, region) == (ACCOUNT, REGION) else {}),
             "network": [id for id, vpc in ec2.vpcs.items() if not vpc.is_default],
             "subnet": [each.id for each in ec2.describe_subnets() if not each.default_for_az],
             "routes": [id for id, each in ec2.route_tables.items() if not each.main_association_id],
@@ -44,11 +46,10 @@ class Console:
     def unlabelled(self, key, value):
         """The machines, disks and networks that lack this tag."""
         tags = self.backend("ec2").tags
-        ids = [id for machine in self.machines.values() for id in _parts(machine.record)]
+        ids = [id for machine in self.machines.values() for id in machine.parts]
         return [id for id in ids if tags[id].get(key) != value]
 
     def rights_of(self, machine):
-        (role,) = self.backend("iam").get_instance_profile(machine.profile).roles
         ours, theirs = {"s3:ResourceAccount": ACCOUNT}, {"s3:ResourceAccount": "999999999999"}
         owners = dict.fromkeys(self.backend("s3").buckets, ours) | {"public": theirs}
         caller = {"aws:PrincipalAccount": ACCOUNT}
@@ -59,7 +60,7 @@ class Console:
         }
         for name, secret in self.backend("secretsmanager").secrets.items():
             wanted[f"secret {name.split('/')[1]}"] = ("secretsmanager:GetSecretValue", secret.arn)
-        return {title for title, call in wanted.items() if iam.role_allows(role, *call)}
+        return {title for title, call in wanted.items() if iam.role_allows(machine.role, *call)}
 
     def credentials(self, who):
         return {"AWS_ACCESS_KEY_ID": who}
@@ -95,7 +96,7 @@ class Console:
 
     def place_of(self, machine):
         subnet = machine.record.ec2_backend.get_subnet(machine.record.subnet_id)
-        return f"{subnet.availability_zone}/{machine.record.instance_type}"
+        return f"{subnet.availability_zone}/{machine.size}"
 
     def add_earlier_subnet(self, network):
         """One whose id sorts before that of the network's first. Ids are random."""
@@ -131,11 +132,15 @@ class Console:
         self.faults.add("newer images")
 
     def delete_by_hand(self, id):
-        if machine := self.machines.get(id):
+        if id in self.ecs.tasks:
+            with self.lock:
+                self.ecs.tasks[id].stop("UserInitiated", "Task stopped by user")
+        elif machine := self.machines.get(id):
             self.terminate(machine.record)
 
     def remove_machines(self):
         with self.lock:
+            self.ecs.clear()
             for place in self._places:
                 self.backend("autoscaling", *place).autoscaling_groups.clear()
                 self.backend("secretsmanager", *place).secrets.clear()
@@ -146,8 +151,3 @@ class Console:
 
 
 _SMALL = {"instance_type": "t3.micro", "is_instance_type_default": False, "region_name": REGION}
-
-
-def _parts(record):
-    disks = (device.volume_id for device in record.block_device_mapping.values())
-    return [record.id, record.vpc_id, record.subnet_id, *disks]

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 _TESTS = {
     "StringEquals": lambda given, wanted: given == wanted,
+    "ArnEquals": lambda given, wanted: given == wanted,
     "StringNotEquals": lambda given, wanted: given != wanted,
     "StringLike": lambda given, wanted: given is not None and fnmatchcase(given, wanted),
     "Bool": lambda given, wanted: given == wanted,

@@ -5,17 +5,18 @@ import json
 import re
 import time
 
-from moto.core.exceptions import JsonRESTError, ServiceException
-
 from tests.simulation import published
+from tests.simulation.aws.machine import AwsMachine
 from tests.simulation.gateway import reply
-from tests.simulation.machine import FailureError, Machine
+from tests.simulation.machine import FailureError
 
 LOCAL_DISK = "/dev/disk/by-id/nvme-Amazon_EC2_NVMe_Instance_Storage_AWS1"
 DRIVER_UNITS = [f"nvidia-{name}.service" for name in ("kmod-load", "persistenced", "fabricmanager")]
 
 
-class Instance(Machine):
+class Instance(AwsMachine):
+    principal = "ec2.amazonaws.com"
+
     def __init__(self, cloud, record, launch):
         """`record` is moto's. `launch` holds RunInstances' arguments, or a launch template's."""
         described = cloud.instance_type(record.instance_type)
@@ -49,6 +50,20 @@ class Instance(Machine):
         }
 
     @property
+    def role(self):
+        (role,) = self.cloud.backend("iam", self.account).get_instance_profile(self.profile).roles
+        return role
+
+    @property
+    def size(self):
+        return self.record.instance_type
+
+    @property
+    def parts(self):
+        disks = (device.volume_id for device in self.record.block_device_mapping.values())
+        return [self.id, self.record.vpc_id, self.record.subnet_id, *disks]
+
+    @property
     def spot(self):
         return self.record.lifecycle == "spot"
 
@@ -76,15 +91,6 @@ class Instance(Machine):
             "meta-data/spot/instance-action": self.notice and {"action": "terminate"},
         }
         return reply(pages[path]) if pages.get(path) else reply("", 404)
-
-    def may_pull(self, image, logged_in):
-        host, _, path = image.partition("@")[0].partition("/")
-        if ".ecr." not in host:
-            return True
-        account, _, _, region, *_ = host.split(".")
-        arn = f"arn:aws:ecr:{region}:{account}:repository/{path.partition(':')[0]}"
-        actions = ("ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer")
-        return logged_in and all(self.cloud.permit(self, action, arn) for action in actions)
 
     def could_boot(self, image):
         group = re.search(r"awslogs-group=(\S+)", self.user_data)[1]
@@ -119,18 +125,3 @@ class Instance(Machine):
         assert service == "logs" and verb in ("create-log-stream", "put-log-events")
         events = json.loads(given.get("--log-events", "[]"))
         self._log(given["--log-group-name"], given["--log-stream-name"], events)
-
-    def _log(self, group, stream, events):
-        arn = f"arn:aws:logs:{self.region}:{self.account}:log-group:{group}:log-stream:{stream}"
-        action = "logs:PutLogEvents" if events else "logs:CreateLogStream"
-        with self.cloud.lock:
-            logs = self.cloud.backend("logs", self.account, self.region)
-            if self.alive and self.cloud.permit(self, action, arn):
-                try:
-                    if events:
-                        logs.put_log_events(group, stream, events)
-                    else:
-                        logs.create_log_stream(group, stream)
-                except (JsonRESTError, ServiceException) as error:
-                    if "AlreadyExists" not in type(error).__name__:
-                        raise FailureError(error) from None

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from moto.core.exceptions import ServiceException
 
+from tests.simulation.aws import iam
 from tests.simulation.aws.refusal import refusal
 
 _KINDS = {
@@ -114,6 +115,40 @@ class Needs:
             launch = groups.launch_data(self.call.backend.ec2_backend, template)
             yield from self._in_ec2("RunInstances", launch | {"LaunchTemplate": template})
         yield self._on(f"autoScalingGroup:0:autoScalingGroupName/{name}", **context)
+
+    def ecs(self):
+        params, operation = self.params, self.call.operation
+        cluster = (params.get("cluster") or params.get("clusterName", "")).rpartition("/")[2]
+        inside = {"ecs:cluster": self._on(f"cluster/{cluster}")[1]}
+
+        def each(kind, *keys):
+            names = [name for key in keys for name in iam.listed(params.get(key, []))]
+            stem = kind if kind == "task-definition" else f"{kind}/{cluster}"
+            return [f"{stem}/{name.rpartition('/')[2]}" for name in names]
+
+        if (operation.startswith("List") and "resourceArn" not in params) or operation in (
+            "DeregisterTaskDefinition",
+            "DescribeTaskDefinition",
+        ):
+            resources = ["*"]
+        else:
+            resources = (
+                each("service", "service", "services", "serviceName")
+                or each("task", "task", "tasks")
+                or each("task-definition", "taskDefinition", "taskDefinitions")
+                or [f"{name}:*" for name in each("task-definition", "family")]
+                or [f"cluster/{name.rpartition('/')[2]}" for name in params.get("clusters", [])]
+                or [params.get("resourceArn") or f"cluster/{cluster}"]
+            )
+        for resource in resources:
+            yield (needed := self._on(resource, **inside))
+            if params.get("tags"):
+                yield "ecs:TagResource", *needed[1:]
+        launches = operation in ("RunTask", "CreateService", "UpdateService")
+        if launches and "taskDefinition" in params:
+            params = self.cloud.ecs.definition(params["taskDefinition"])
+        for role in filter(None, map(params.get, ("executionRoleArn", "taskRoleArn"))):
+            yield "iam:PassRole", role, {"iam:PassedToService": "ecs-tasks.amazonaws.com"}
 
     def scheduler(self):
         kind, _, name = self.call.path[1:].partition("/")

@@ -2,14 +2,14 @@
 
 from ipaddress import ip_address, ip_network
 
-from tests.simulation.aws.instance import Instance
+from tests.simulation.aws.machine import AwsMachine
 
 SERVICE_ADDRESS = "192.0.2.1"  # It stands for the public address of any AWS service.
 
 
 def admits(source, machine, port):
     """`source` is a machine, or an address outside."""
-    if isinstance(source, Instance):
+    if isinstance(source, AwsMachine):
         leaves = _passes(source, "egress", machine, port)
     else:
         inside = ip_address(source) in ip_network(_network(machine).cidr_block)
@@ -55,7 +55,7 @@ def _passes(machine, direction, peer, port):
         in_range = rule.ip_protocol == "tcp" and int(rule.from_port) <= port <= int(rule.to_port)
         if rule.ip_protocol != "-1" and not in_range:
             return False
-        is_machine = isinstance(peer, Instance)
+        is_machine = isinstance(peer, AwsMachine)
         if is_machine and (rule.source_group or {}).get("GroupId") in peer.groups:
             return True
         block = (rule.ip_range or {}).get("CidrIp")

@@ -32,6 +32,8 @@ def _products():
     yield "AmazonEC2", {"productFamily": "Storage", "volumeApiName": "gp3"}, published.AWS_DISK
     yield "AmazonEC2", {"productFamily": "Storage", "volumeApiName": "io2"}, 0.125
     yield "AmazonEC2", {"productFamily": "Provisioned Throughput", "volumeApiName": "gp3"}, 40.96
+    for usage, price in published.FARGATE.items():
+        yield "AmazonECS", {"usagetype": f"USE1-Fargate-{usage}"}, price
     yield "AmazonVPC", {"group": "VPCPublicIPv4Address"}, published.ADDRESS
     yield "AmazonVPC", {"group": "VPCEndpoint"}, 0.01
 

@@ -1,43 +1,33 @@
 """Operates the `aws` target from a client."""
 
-import base64
 import re
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-from msgspec.structs import replace
-
 from daskstack.errors import ConfigError
-from daskstack.model import labels, versions
+from daskstack.model import versions
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER, Machine, Role
+from daskstack.model.machines import Machine, Role
 from daskstack.model.survey import Survey
-from daskstack.targets.aws import names, quotas
-from daskstack.targets.aws.api import Api, filters
+from daskstack.targets.amazon import names
+from daskstack.targets.amazon.api import filters
+from daskstack.targets.amazon.backend import AmazonBackend
+from daskstack.targets.aws import instances, quotas
 from daskstack.targets.aws.inventory import AwsInventory
 from daskstack.targets.aws.preflight import Preflight
 from daskstack.targets.aws.prices import AwsPrices
 from daskstack.targets.aws.settings import AwsSpec
-from daskstack.targets.aws.subnets import Subnets
-from daskstack.targets.cloud.backend import CUTOFF_DELAY_SECONDS
 from daskstack.targets.cloud.machine_types import MachineType, Needs, smallest_with
 from daskstack.targets.cloud.preflight import Check
 from daskstack.targets.cloud.quota import Ledger
 from daskstack.targets.cloud.settings import VmSpec
 from daskstack.targets.cloud.vms import (
-    Network,
     Reservation,
     VmBackend,
     require_architecture,
 )
-from daskstack.targets.errors import NotFoundError
-from daskstack.targets.protocol import LogReader, Resource, Setback
-
-CLOCK_SLACK_SECONDS = 10
+from daskstack.targets.protocol import Leftover, LogReader, Setback
 
 # The images for ECS have Docker, and the GPU one has the driver, so nodes install nothing.
 _IMAGES = "/aws/service/ecs/optimized-ami/amazon-linux-2023/{}recommended/image_id"
@@ -49,19 +39,14 @@ _SPECIAL = (
 )
 
 
-class AwsBackend(VmBackend):
+class AwsBackend(AmazonBackend, VmBackend):
     """Surveys, lists and reads the logs of clusters on EC2."""
 
     setbacks: ClassVar = {Setback.NO_CAPACITY: "InsufficientInstanceCapacity"}
 
     def __init__(self, place: Place) -> None:
-        self.api = Api(place.region)
-        super().__init__(replace(place, region=self.api.region))
+        super().__init__(place)
         self._known_types: dict[str, MachineType] = {}
-
-    @cached_property
-    def _caller(self) -> str:
-        return str(self.api.call("sts.get_caller_identity")["Arn"])
 
     @cached_property
     def inventory(self) -> AwsInventory:
@@ -70,28 +55,6 @@ class AwsBackend(VmBackend):
     @cached_property
     def prices(self) -> AwsPrices:
         return AwsPrices(self.place, self.api)
-
-    def scope(self) -> str:
-        return f"AWS account {self.account().partition(':')[2]}"
-
-    def account(self) -> str:
-        _, partition, _, _, account, *_ = self._caller.split(":")
-        return f"{partition}:{account}"
-
-    # Images.
-
-    def repository(self) -> str | None:
-        with suppress(NotFoundError):
-            found = self.api.call("ecr.describe_repositories", repositoryNames=[names.REPOSITORY])
-            return str(found["repositories"][0]["repositoryUri"])
-        return None
-
-    def login(self, registry: str) -> tuple[str, str] | None:
-        if not (found := names.registry_of(registry)):
-            return None
-        (granted,) = Api(found[1]).call("ecr.get_authorization_token")["authorizationData"]
-        user, _, password = base64.b64decode(granted["authorizationToken"]).decode().partition(":")
-        return user, password
 
     # The survey.
 
@@ -202,20 +165,6 @@ class AwsBackend(VmBackend):
     def _zones(self, offered: list[str], earlier: list[str]) -> list[str]:
         return sorted(offered)
 
-    def _network(self, spec: VmSpec, earlier: Collection[str]) -> Network:
-        inside = filters(vpc_id=spec.network or "")
-        networks = self.api.each("ec2.describe_vpcs", "Vpcs", Filters=inside)
-        if not networks:
-            raise ConfigError(
-                f"network: {self.scope()} has no VPC {spec.network} in {self.place.region}. "
-                "Give its id, and check region."
-            )
-        blocks = networks[0]["CidrBlockAssociationSet"]
-        return Network(
-            subnets=Subnets(self.api, spec.network or "").choose(spec, earlier),
-            ranges=[b["CidrBlock"] for b in blocks if b["CidrBlockState"]["State"] == "associated"],
-        )
-
     def _quotas(self, spec: VmSpec, survey: Survey, live: Identity | None) -> Ledger:
         def needs(name: str, spot: bool) -> dict[str, float]:
             return {quotas.code(name, spot): self._known_types[name].cpus}
@@ -232,50 +181,20 @@ class AwsBackend(VmBackend):
     # A cluster that exists.
 
     def machines(self, identity: Identity) -> list[Machine]:
-        found = self.api.instances([names.tagged(identity.cluster_id)])
+        found = instances.find(self.api, [names.tagged(identity.cluster_id)])
         staying = [i for i in found if i["State"]["Name"] not in ("shutting-down", "terminated")]
-        return sorted(map(names.machine, staying), key=lambda machine: machine.name)
+        return sorted(map(instances.machine, staying), key=lambda machine: machine.name)
 
     def _logged(self, identity: Identity) -> list[str]:
-        with suppress(NotFoundError):
-            path, group = "logStreams[].logStreamName", names.log_group(identity)
-            return self.api.each("logs.describe_log_streams", path, logGroupName=group)
-        return []
+        return self._streams(identity)
 
     def open_log(self, identity: Identity, name: str, tail: int | None = None) -> LogReader:
-        group = names.log_group(identity)
-        query = {"logGroupName": group, "logStreamName": name, "startFromHead": True}
+        return self._open_stream(identity, name)
 
-        def read(last: bool) -> Iterator[bytes]:
-            now = (time.time() + CLOCK_SLACK_SECONDS) * 1000  # A busy log has no end.
-            with suppress(NotFoundError):
-                while True:  # A page may be empty. Only a token that repeats means the end.
-                    page, previous = self.api.call("logs.get_log_events", **query), dict(query)
-                    query["nextToken"] = page["nextForwardToken"]
-                    yield "".join(e["message"].rstrip("\n") + "\n" for e in page["events"]).encode()
-                    if query == previous or any(e["timestamp"] > now for e in page["events"]):
-                        return
-
-        return read
-
-    def deadline(self, identity: Identity, resources: Sequence[Resource]) -> float | None:
-        with suppress(NotFoundError):
-            group = labels.cloud_name(identity)
-            schedule = self.api.call("scheduler.get_schedule", GroupName=group, Name="workers")
-            if schedule["State"] == "ENABLED":
-                when = datetime.fromisoformat(schedule["ScheduleExpression"][len("at(") : -1])
-                return when.replace(tzinfo=UTC).timestamp() - CUTOFF_DELAY_SECONDS
-        return None
-
-    def cloudprovider_leftovers(self) -> list[tuple[str, float]]:
-        found = self.api.instances(filters(**{"tag:createdBy": "dask-cloudprovider"}))
+    def cloudprovider_leftovers(self) -> list[Leftover]:
+        found = instances.find(self.api, filters(**{"tag:createdBy": "dask-cloudprovider"}))
         left = [i for i in found if i["State"]["Name"] != "terminated"]
-        return [(instance["InstanceId"], instance["LaunchTime"].timestamp()) for instance in left]
-
-    def _admitted(self, identity: Identity) -> list[str]:
-        search = [names.tagged(identity.cluster_id), *filters(**{f"tag:{names.ROLE}": SCHEDULER})]
-        path = "SecurityGroups[].IpPermissions[].IpRanges[].CidrIp"
-        return self.api.each("ec2.describe_security_groups", path, Filters=search)
+        return [Leftover("instance", i["InstanceId"], i["LaunchTime"].timestamp()) for i in left]
 
 
 def _read_machine_type(described: dict[str, Any], zones: list[str]) -> MachineType:

@@ -8,12 +8,14 @@ from contextlib import suppress
 
 from daskstack.errors import DaskStackError
 from daskstack.model import labels
-from daskstack.model.cluster import Identity, Place
+from daskstack.model.cluster import Identity
 from daskstack.model.machines import SCHEDULER, Group, Machine, State
 from daskstack.model.messages import Listing
 from daskstack.system.diagnostics import logger
-from daskstack.targets.aws import names
-from daskstack.targets.aws.api import Api, filters
+from daskstack.targets.amazon import names
+from daskstack.targets.amazon.api import Api, filters
+from daskstack.targets.amazon.instance import AmazonInstance
+from daskstack.targets.aws import instances
 from daskstack.targets.cloud.metadata import read_metadata
 from daskstack.targets.errors import InUseError, NotFoundError
 
@@ -30,22 +32,15 @@ _NO_CAPACITY = re.compile(
 )
 
 
-class AwsInstance:
-    """Fetches an instance's secret, watches for a spot notice, and takes it out of its group."""
-
-    def __init__(self, place: Place) -> None:
-        self.api = Api(place.region)
-        self.environment = dict.fromkeys(["AWS_REGION", "AWS_DEFAULT_REGION"], place.region)
-        self.environment["AWS_METADATA_SERVICE_NUM_ATTEMPTS"] = "5"  # The default is one.
-
-    def secret(self, name: str) -> bytes:
-        text: str = self.api.call("secretsmanager.get_secret_value", SecretId=name)["SecretString"]
-        return text.encode()
+class AwsInstance(AmazonInstance):
+    """Watches for a spot notice, and takes an instance out of its group."""
 
     def started(self, identity: Identity) -> float | None:
-        live = filters(instance_state_name=names.LIVE_STATES, **{f"tag:{names.ROLE}": SCHEDULER})
-        found = self.api.instances([names.tagged(identity.cluster_id), *live])
-        return names.machine(found[0]).started if found else None
+        live = filters(
+            instance_state_name=instances.LIVE_STATES, **{f"tag:{names.ROLE}": SCHEDULER}
+        )
+        found = instances.find(self.api, [names.tagged(identity.cluster_id), *live])
+        return instances.machine(found[0]).started if found else None
 
     def has_notice(self) -> bool:
         with suppress(OSError):  # It is 404 until there is one.
@@ -89,11 +84,13 @@ class AwsPool:
             self._last_full = time.time()
         # EC2 may not know yet of an instance that the group has.
         workers = {id: Machine(id, f"{stem}-{id}", "worker", State.RUNNING) for id in self._members}
-        machines = map(names.machine, self.api.instances([names.tagged(self._identity.cluster_id)]))
+        machines = map(
+            instances.machine, instances.find(self.api, [names.tagged(self._identity.cluster_id)])
+        )
         workers |= {m.id: m for m in machines if m.name == f"{stem}-{m.id}"}
         short = sum(m.state == State.RUNNING for m in workers.values()) < self._desired
         marks = names.read_tags(groups[0]["Tags"])
-        self._zone = marks.get(names.ZONE)
+        self._zone = marks.get(instances.ZONE)
         return Listing(
             generation=marks.get(labels.GENERATION, ""),
             machines=[*workers.values(), *(self._failed_launch() if short else [])],

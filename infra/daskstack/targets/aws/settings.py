@@ -1,61 +1,22 @@
-"""The settings of AWS."""
+"""The settings of EC2."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Any
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import field_validator
 
 from daskstack.model.machines import Role
-from daskstack.settings import values as v
-from daskstack.settings.traits import Effect, Use
+from daskstack.targets.amazon.settings import AmazonSpec
 from daskstack.targets.cloud.settings import VmSpec
 
 
-class AwsSpec(VmSpec):
-    permissions_boundary: Annotated[v.Name | None, Effect.LIVE] = None
-    """The ARN of a permissions boundary for the roles that daskstack creates."""
-    node_policies: Annotated[v.Names, Effect.LIVE, Use.GRANT] = ()
-    """The ARNs of managed policies to attach to the nodes' roles."""
-    security_groups: Annotated[v.Names, Effect.MACHINES] = ()
-    """The ids of more security groups for every machine. It needs `network`."""
-
-    @field_validator("permissions_boundary", "node_policies")
-    @classmethod
-    def _check_policies(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
-        for arn in [given] if isinstance(given, str) else given:
-            if not re.fullmatch(r"arn:[\w-]+:iam::\w+:policy/.+", arn):
-                raise ValueError(f"has {arn}. Write an ARN, like arn:aws:iam::ACCOUNT:policy/NAME")
-        return given
-
+class AwsSpec(AmazonSpec, VmSpec):
     @field_validator("disk_key")
     @classmethod
     def _check_key(cls, key: str) -> str:
         if not re.fullmatch(r"arn:[\w-]+:kms:[\w-]+:\d+:key/.+", key):  # AWS reports no other form.
             raise ValueError("is not a key's ARN. Write it like arn:aws:kms:REGION:ACCOUNT:key/ID")
         return key
-
-    @model_validator(mode="after")
-    def _check_aws_agreement(self, info: ValidationInfo) -> Self:
-        if self.security_groups and not self.network and "network" not in (info.context or ()):
-            raise ValueError("security_groups needs the VPC that holds them. Set network")
-        if self.identity and self.permissions_boundary:
-            raise ValueError("identity is set, so no role is created. Remove permissions_boundary")
-        return self
-
-    @field_validator("tags")
-    @classmethod
-    def _check_tags(cls, tags: dict[str, str]) -> dict[str, str]:
-        legal = r"[\w .:/=+@-]"
-        for key, value in tags.items():
-            fits = re.fullmatch(f"{legal}{{1,128}}\n{legal}{{1,256}}", f"{key}\n{value}")
-            if not fits or key.lower().startswith("aws:"):
-                raise ValueError(
-                    f"sets {key}, which AWS would refuse. Use letters, digits, spaces and "
-                    "_.:/=+-@, 1 to 128 in a name and 1 to 256 in a value, and no aws: prefix"
-                )
-        if len({key.lower() for key in tags}) < len(tags):
-            raise ValueError("has names that differ only in case, which IAM refuses. Keep one")
-        return tags
 
     def hardware(self, role: Role) -> dict[str, Any]:
         hardware = super().hardware(role)

@@ -57,10 +57,10 @@ class Inventory(ABC):
     def find(
         self, cluster_id: str | None, tiers: Collection[Tier] = tuple(Tier)
     ) -> Iterator[tuple[Kind, Resource]]:
-        self.unlisted = set()
+        self.unlisted, here = set(), (self.place.target, self.place.region)
         for kind in (kind for kind in self.kinds() if kind.tier in tiers):
             for id, identity in self._list(kind, cluster_id):
-                if not identity or identity.region != self.place.region:
+                if not identity or (identity.target, identity.region) != here:
                     continue
                 if cluster_id in (None, identity.cluster_id):
                     yield kind, Resource(identity, kind.name, id, kind.tier == Tier.MACHINES)

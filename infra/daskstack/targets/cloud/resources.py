@@ -39,7 +39,7 @@ from daskstack.settings.traits import Use
 from daskstack.settings.values import ON_DEMAND
 from daskstack.targets.cloud.backend import CUTOFF_DELAY_SECONDS
 from daskstack.targets.cloud.inventory import Tier
-from daskstack.targets.cloud.settings import SCHEDULER_PORTS, VmSpec
+from daskstack.targets.cloud.settings import SCHEDULER_PORTS, CloudSpec, VmSpec
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class ResolvedCluster:
     """What is known of a cluster once its identity and its survey exist."""
 
     identity: Identity
-    spec: VmSpec  # Without the buckets and the secret settings.
+    spec: CloudSpec  # Without the buckets and the secret settings.
     survey: Survey
     group: Group = Group()  # noqa: RUF009  "The workers" of `spec` and `survey` are this group's.
 
@@ -61,6 +61,12 @@ class ResolvedCluster:
             spec = spec.model_copy(update={"spot_policy": ON_DEMAND})
         survey = replace(self.survey, worker=self.survey.by_pool[group.pool])
         return ResolvedCluster(self.identity, spec, survey, group)
+
+    @property
+    def vms(self) -> VmSpec:
+        """Return the settings of a target whose machines are virtual machines."""
+        assert isinstance(self.spec, VmSpec)
+        return self.spec
 
     @property
     def prefix(self) -> str:
@@ -136,7 +142,7 @@ class CloudContext:
         return view
 
     def _checked(self, *without: str) -> Output[Spec]:
-        def complete(spec: VmSpec, survey: Survey) -> Spec:
+        def complete(spec: CloudSpec, survey: Survey) -> Spec:
             if spec.groups() != self.groups:
                 raise ConfigError(
                     "The names in pools, and spot_with_fallback, decide what is declared, so they "
@@ -233,8 +239,10 @@ class CloudContext:
         launched = self.launch.policy, self.launch.manifest, spent
         return self.derive(config, self._template(role), *launched, scheduler_host)
 
-    def sweeper(self, tier: Tier, *after: Resource, **inputs: Input[str]) -> Resource:
-        name, identity = f"{self.name}-{tier}", self.args.identity
+    def sweeper(
+        self, tier: Tier, *after: Resource, title: str = "", **inputs: Input[str]
+    ) -> Resource:
+        name, identity = f"{self.name}-{title or tier}", self.args.identity
         return Sweeper(
             name, self.record_options(*after), identity=identity, tier=str(tier), **inputs
         )

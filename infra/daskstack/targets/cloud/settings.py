@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Annotated, Self
 
@@ -94,6 +95,17 @@ class CloudSpec(ImageSpec):
         """Return whether each of a pool's groups is spot."""
         return [self.spot, *[False] * self.fallback]
 
+    @property
+    def needs_quota(self) -> bool:
+        return True
+
+    @abstractmethod
+    def disk_gib(self, role: Role) -> int: ...
+
+    def with_gpus(self, counts: Mapping[str, int]) -> Self:
+        """Give each pool its machine type's GPUs, unless `worker_gpu` says how many."""
+        return self
+
     def groups(self) -> list[Group]:
         second = [Group(name, fallback=True) for name, its in self.by_pool.items() if its.fallback]
         return super().groups() + second
@@ -167,11 +179,14 @@ class VmSpec(CloudSpec):
         larger = self.worker_disk_size > old.worker_disk_size
         return super().costlier_than(old) + ["worker_disk_size"] * larger
 
+    @property
+    def needs_quota(self) -> bool:
+        return not self.capacity_reservation  # A reservation holds its quota already.
+
     def disk_gib(self, role: Role) -> int:
         return math.ceil(self.worker_disk_size / 2**30) if role == "worker" else SCHEDULER_DISK_GIB
 
     def with_gpus(self, counts: Mapping[str, int]) -> Self:
-        """Give each pool its machine type's GPUs, unless `worker_gpu` says how many."""
         return self.with_pools({n: its._with_gpus(counts[n]) for n, its in self.by_pool.items()})
 
     def _with_gpus(self, count: int) -> Self:

@@ -1,35 +1,22 @@
-"""Chooses virtual machine types, zones and subnets, and checks them against quota."""
+"""Chooses virtual machine types, zones and subnets."""
 
 import dataclasses
-import ipaddress
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import replace
 
 from daskstack.errors import ConfigError
 from daskstack.model import versions
-from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
+from daskstack.model.cluster import DEFAULT_POOL
 from daskstack.model.machines import Role
 from daskstack.model.survey import EDITION, Hardware, Survey
-from daskstack.system import progress
-from daskstack.targets.cloud import ingress, machine_types, preflight, quota
-from daskstack.targets.cloud.backend import NETWORK_RANGE, CloudBackend
+from daskstack.targets.cloud import ingress, machine_types
 from daskstack.targets.cloud.machine_types import MOST_PICKED, MachineType, Needs
-from daskstack.targets.cloud.prices import PriceList
 from daskstack.targets.cloud.settings import VmSpec
-from daskstack.targets.errors import ForbiddenError
+from daskstack.targets.cloud.surveyor import Network, Surveyor, subnets_in
 from daskstack.targets.protocol import AnySpec
-
-
-@dataclass(frozen=True)
-class Network:
-    """A network of the user's own."""
-
-    subnets: dict[str, str]  # By zone.
-    ranges: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,15 +25,8 @@ class Reservation:
     zones: frozenset[str]
 
 
-class VmBackend(CloudBackend):
+class VmBackend(Surveyor):
     """A cloud target whose machines are virtual machines."""
-
-    @abstractmethod
-    def _machine_type(self, name: str, spec: VmSpec, role: Role) -> MachineType: ...
-
-    @property
-    @abstractmethod
-    def prices(self) -> PriceList: ...
 
     @abstractmethod
     def _candidates(self, spec: VmSpec, needs: Needs) -> Iterable[MachineType]:
@@ -69,19 +49,8 @@ class VmBackend(CloudBackend):
     def _reservation(self, name: str, spec: VmSpec) -> Reservation: ...
 
     @abstractmethod
-    def _checks(self, spec: Any, survey: Survey) -> dict[str, preflight.Check]:
-        """Return the checks that a new cluster must pass, besides quota."""
-
-    @abstractmethod
-    def _network(self, spec: VmSpec, earlier: Collection[str]) -> Network:
-        """Choose subnets, preferring the `earlier` ones, since a machine cannot change its own."""
-
-    @abstractmethod
     def _zones(self, offered: list[str], earlier: list[str]) -> list[str]:
         """Return the workers' zones. They have used the `earlier` ones so far."""
-
-    @abstractmethod
-    def _quotas(self, spec: VmSpec, survey: Survey, live: Identity | None) -> quota.Ledger: ...
 
     def complete(self, spec: AnySpec) -> AnySpec:
         assert isinstance(spec, VmSpec)
@@ -91,21 +60,7 @@ class VmBackend(CloudBackend):
     def architecture(self, spec: VmSpec) -> str:
         return self._worker_types(spec, self.chosen)[DEFAULT_POOL][0].architecture
 
-    def priced(self, spec: VmSpec, policy: Policy) -> Policy:
-        return self.chosen.priced(policy) if self.chosen else policy
-
-    def machine_types(self, spec: VmSpec) -> dict[str, list[str]]:
-        return {name: its.types for name, its in self.chosen.by_pool.items()} if self.chosen else {}
-
-    def change_workers(self, identity: Identity, suffix: str, change: dict[str, Any]) -> None:
-        """Apply a change to one group of workers, on a cloud whose provider cannot."""
-        return
-
     def survey(self, spec: VmSpec, before: Survey | None = None, move: bool = False) -> Survey:
-        """Choose where and on what the cluster runs, keeping what `before` chose.
-
-        With `move`, the scheduler found no capacity, and gets the next zone or type.
-        """
         edition, old = (before.edition, before.by_pool) if before else (EDITION, {})
         if edition == 1:
             _refuse_later_features(spec)
@@ -147,11 +102,7 @@ class VmBackend(CloudBackend):
             kept = old[name].zones if name in old and not spec.zone else []
             zones, gpus = self._zones(offered[name], kept), _gpus_used(its, workers[name])
             pools[name] = replace(hardware(workers[name], zones, gpus), asked=_asked(its, edition))
-        subnets = dict(network.subnets if network else before.subnets if before else {})
-        # Old subnets stay, since they may still hold machines.
-        for needed in [zone, *(each for its in pools.values() for each in its.zones)]:
-            if needed not in subnets:
-                subnets[needed] = _subnet_range(len(subnets))
+        used = [zone, *(each for its in pools.values() for each in its.zones)]
         admitted, callers = ingress.choose(spec, network.ranges if network else [], before)
         survey = Survey(
             place=self.place,
@@ -160,55 +111,12 @@ class VmBackend(CloudBackend):
             scheduler=scheduler,
             worker=pools[DEFAULT_POOL],
             ingress=admitted,
-            subnets=subnets,
+            subnets=subnets_in(used, network, before),
             machine_images=images,
             callers=callers,
             edition=edition,
         ).with_pools(pools)
         return survey if edition == 1 else self._with_rates(spec, survey, before)
-
-    def _with_rates(self, spec: VmSpec, survey: Survey, before: Survey | None) -> Survey:
-        def rated(role: Role, its: VmSpec, new: Hardware, old: Hardware | None) -> Hardware:
-            spot_in = survey.home_zone(new) if its.spot and role == "worker" else None
-            # The scheduler runs on its first type.
-            names = new.types if role == "worker" else new.types[:1]
-            types = [self._machine_type(name, its, role) for name in names]
-            terms = its.disk_gib(role), not its.private, spot_in
-            what = " ".join(map(str, [*names, types[0].gpus, types[0].gpu_type, *terms]))
-            rates = old.rates if old and old.priced_for == what else None
-            rates = rates or self.prices.rates(types, *terms)
-            return replace(new, rates=rates, priced_for=what) if rates else new
-
-        old = before.by_pool if before else {}
-        pools = {
-            name: rated("worker", its, survey.by_pool[name], old.get(name))
-            for name, its in spec.by_pool.items()
-        }
-        scheduler = rated("scheduler", spec, survey.scheduler, before.scheduler if before else None)
-        return replace(survey.with_pools(pools), scheduler=scheduler)
-
-    def preflight(self, spec: VmSpec, live: Identity | None) -> list[str]:
-        checks = [f"the credentials are for {self.scope()}"]
-        survey = self.chosen = self.survey(spec, self.chosen)
-        titles = {"scheduler": survey.scheduler, "workers": survey.worker}
-        titles |= {f"pool {name}": its for name, its in survey.pools.items()}
-        checks += [
-            f"{title}: {' or '.join(its.types)} ({survey.architecture}) in {', '.join(its.zones)}"
-            for title, its in titles.items()
-        ]
-        checks.append(f"the scheduler admits {', '.join(survey.ingress)}")
-        shortages = []
-        # A reservation holds its quota already.
-        sizes = {
-            n: its.n_workers for n, its in spec.by_pool.items() if not its.capacity_reservation
-        }
-        try:
-            checks += self._quotas(spec, survey, live).check(sizes) if sizes else []
-        except ForbiddenError as error:
-            progress.warn(f"Quota was not checked. {error}")
-        except ConfigError as error:
-            shortages.append(str(error))
-        return checks + preflight.run({} if live else self._checks(spec, survey), shortages)
 
     def _scheduler_types(self, spec: VmSpec, architecture: str) -> list[MachineType]:
         names = spec.scheduler_vm_types or [self._default_type("scheduler", architecture, spec)]
@@ -317,7 +225,3 @@ def require_architecture(image: str, its: str, architecture: str) -> None:
             f"machine_image: {image} is for {its}, but the machines are {architecture}. "
             "Choose another image, or other types."
         )
-
-
-def _subnet_range(index: int) -> str:
-    return str(list(ipaddress.ip_network(NETWORK_RANGE).subnets(new_prefix=20))[index])

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -20,8 +20,8 @@ from daskstack.targets.cloud.machine_types import MachineType, Needs
 from daskstack.targets.cloud.preflight import Check
 from daskstack.targets.cloud.quota import Ledger
 from daskstack.targets.cloud.settings import CloudSpec, VmSpec
+from daskstack.targets.cloud.surveyor import Network
 from daskstack.targets.cloud.vms import (
-    Network,
     Reservation,
     VmBackend,
     require_architecture,
@@ -44,7 +44,7 @@ from daskstack.targets.gcp.preflight import Preflight, policy
 from daskstack.targets.gcp.prices import GcpPrices
 from daskstack.targets.gcp.quotas import Quotas
 from daskstack.targets.gcp.settings import GcpSpec
-from daskstack.targets.protocol import LogReader, Resource, Setback
+from daskstack.targets.protocol import Leftover, LogReader, Resource, Setback
 
 CONSOLE_BYTES = 2**18
 
@@ -105,7 +105,7 @@ class GcpBackend(VmBackend):
 
     # The survey.
 
-    def preflight(self, spec: VmSpec, live: Identity | None) -> list[str]:
+    def preflight(self, spec: Any, live: Identity | None) -> list[str]:
         if live and not spec.zone:
             self._require_types_where_workers_are(spec, live)
         wanted = [f"{self._project}/services/{service}.googleapis.com" for service in SERVICES]
@@ -222,7 +222,7 @@ class GcpBackend(VmBackend):
             )
         return earlier or sorted(offered)
 
-    def _network(self, spec: VmSpec, earlier: Collection[str]) -> Network:
+    def _network(self, spec: CloudSpec, earlier: Collection[str]) -> Network:
         path, region = names.network_path(self.place), self.place.region
         where = f"compute:projects/{names.network_project(self.place)}/aggregated/subnetworks"
         subnets = [s for s in self.api.each(where, "subnetworks") if path_of(s["network"]) == path]
@@ -327,10 +327,13 @@ class GcpBackend(VmBackend):
         jobs = self.inventory.of(identity, self.inventory.jobs())
         return json.loads(jobs[0]["description"])["deadline"] if jobs else None
 
-    def cloudprovider_leftovers(self) -> list[tuple[str, float]]:
+    def cloudprovider_leftovers(self) -> list[Leftover]:
         found = self.inventory.labelled("instances", 'labels.container_vm = "dask-cloudprovider"')
         return [
-            (i["name"], datetime.fromisoformat(i["creationTimestamp"]).timestamp()) for i in found
+            Leftover(
+                "instance", i["name"], datetime.fromisoformat(i["creationTimestamp"]).timestamp()
+            )
+            for i in found
         ]
 
     def _instances(self, identity: Identity) -> list[Document]:

@@ -19,6 +19,7 @@ from daskstack.system.diagnostics import logger
 from daskstack.targets.cloud.metadata import read_metadata
 from daskstack.targets.gcp import names
 from daskstack.targets.gcp.api import Api, Document, last
+from daskstack.targets.pool import Instance
 
 METADATA_VARIABLE = "GCE_METADATA_HOST"  # The SDKs' own name for it.
 ONE_ZONE = "ANY_SINGLE_ZONE"
@@ -26,7 +27,7 @@ ZONE_PATIENCE_SECONDS = 120
 MOST_ZONE_CHANGES = 4  # After these, a wait for capacity runs into start_timeout.
 
 
-class GcpInstance:
+class GcpInstance(Instance):
     """Fetches an instance's secret, watches for preemption, and deletes a finished scheduler."""
 
     def __init__(self, place: Place) -> None:

@@ -1,66 +1,36 @@
-"""Declares the machines, their secrets and logs, and the deadline."""
+"""Declares the scheduler's instance, and the workers' groups."""
 
 import base64
 import json
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import pulumi_aws as aws
-from pulumi import Input, Output, Resource, ResourceOptions
+from pulumi import Output, Resource
 
 from daskstack.components.arguments import ClusterArgs, Declared
 from daskstack.model import labels
-from daskstack.model.codec import dumps, timestamp
-from daskstack.model.machines import Group, Role
-from daskstack.targets.aws import names
-from daskstack.targets.aws.resources import network, roles, user_data
-from daskstack.targets.aws.resources.network import tags
-from daskstack.targets.aws.settings import AwsSpec
+from daskstack.model.codec import dumps
+from daskstack.model.machines import Group
+from daskstack.targets.amazon.resources.cluster import AmazonCluster, provider, reachable
+from daskstack.targets.amazon.resources.network import tags
+from daskstack.targets.aws import instances
+from daskstack.targets.aws.resources import rights, user_data
 from daskstack.targets.cloud.inventory import Tier
 from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster, generation
 
-_NEVER = 4102444800  # A schedule needs a time even when it is switched off.
-
-
-def provider(
-    name: str, region: Input[str], account: Input[str], opts: ResourceOptions | None
-) -> aws.Provider:
-    """Declare a provider that stores no credentials, and works only in this account."""
-    return aws.Provider(
-        name,
-        region=Output.from_input(region),
-        allowed_account_ids=[Output.from_input(account).apply(lambda text: text.partition(":")[2])],
-        max_retries=8,  # The default waits most of an hour for capacity that is not there.
-        opts=opts,
-    )
-
 
 def declare(args: ClusterArgs) -> Declared:
-    return _Cluster(CloudContext(args, user_data.render, provider)).declare()
+    return _Cluster(CloudContext(args, user_data.render, provider), rights.RIGHTS).declare()
 
 
-class _Cluster:
+class _Cluster(AmazonCluster):
     """Declares one cluster on EC2."""
-
-    def __init__(self, cloud: CloudContext) -> None:
-        self.cloud, self.public = cloud, cloud.spec.apply(lambda spec: not spec.private)
-        self.network, self.roles = network.declare(cloud), roles.declare(cloud)
-        self.schedules = aws.scheduler.ScheduleGroup(
-            cloud.name, name=cloud.prefix, tags=cloud.derive(tags), opts=cloud.options()
-        )
 
     def declare(self) -> Declared:
         cloud = self.cloud
-        logs = aws.cloudwatch.LogGroup(
-            cloud.name,
-            name=cloud.identity.apply(names.log_group),
-            retention_in_days=30,
-            tags=cloud.derive(tags),
-            opts=cloud.options(),
-        )
         ready = cloud.sweeper(
             Tier.MACHINES,
-            logs,
+            self.logs,
             *map(self._deleting_schedule, cloud.groups),
             *self.network.resources,
             *self.roles.resources,
@@ -69,7 +39,7 @@ class _Cluster:
         instance = self._scheduler(ready)
         named = {"InstanceIds": [instance.id]}
         ending = self._schedule("scheduler", "ec2:terminateInstances", named)
-        host = cloud.derive(_reachable, instance.public_ip, instance.private_ip)
+        host = cloud.derive(reachable, instance.public_ip, instance.private_ip)
         scheduler = cloud.record_scheduler(host, instance.id)
 
         secrets, generations, pools = {}, {}, []
@@ -87,36 +57,6 @@ class _Cluster:
         named = {"AutoScalingGroupName": name, "ForceDelete": True}
         return self._schedule(f"workers{group.suffix}", "autoscaling:deleteAutoScalingGroup", named)
 
-    def _schedule(self, name: str, action: str, arguments: dict[str, Any]) -> Resource:
-        cloud = self.cloud
-        return aws.scheduler.Schedule(
-            f"{cloud.name}-{name}",
-            name=name,
-            group_name=self.schedules.name,
-            state=cloud.cutoff.apply(_schedule_state),
-            schedule_expression=cloud.cutoff.apply(_schedule_time),
-            flexible_time_window={"mode": "OFF"},
-            target={
-                "arn": cloud.derive(_action_arn, action),
-                "role_arn": self.roles.deadline,
-                "input": Output.json_dumps(arguments),
-            },
-            opts=cloud.options(*self.roles.resources),
-        )
-
-    def _secret(self, cloud: CloudContext, role: Role, config: Output[str]) -> Resource:
-        title, pool = f"{cloud.name}-{role}{cloud.group.suffix}", cloud.group.pool
-        secret = aws.secretsmanager.Secret(
-            title,
-            name=cloud.identity.cluster_id.apply(partial(names.secret, role=role, pool=pool)),
-            recovery_window_in_days=0,
-            tags=cloud.derive(tags),
-            opts=cloud.options(),
-        )
-        return aws.secretsmanager.SecretVersion(
-            title, secret_id=secret.id, secret_string=config, opts=cloud.options()
-        )
-
     def _scheduler(self, ready: Resource) -> aws.ec2.Instance:
         cloud, hardware = self.cloud, self.cloud.hardware("scheduler")
         marks = cloud.derive(tags, "scheduler")
@@ -125,10 +65,10 @@ class _Cluster:
             f"{cloud.name}-scheduler",
             ami=hardware.machine_image,
             instance_type=hardware.types[0],
-            subnet_id=cloud.derive(_subnets, "scheduler", self.network.subnets)[0],
-            vpc_security_group_ids=cloud.derive(_groups, self.network.groups["scheduler"]),
+            subnet_id=self._subnets(cloud, "scheduler")[0],
+            vpc_security_group_ids=self._firewalls("scheduler"),
             associate_public_ip_address=self.public,
-            iam_instance_profile=self.roles.profiles["scheduler"],
+            iam_instance_profile=self.roles.of_nodes["scheduler"],
             user_data=cloud.launch.user_data,
             user_data_replace_on_change=True,
             instance_initiated_shutdown_behavior="terminate",
@@ -156,7 +96,7 @@ class _Cluster:
             image_id=cloud.hardware("worker").machine_image,
             instance_type=cloud.derive(_reserved_type),
             capacity_reservation_specification=cloud.derive(_reservation),
-            iam_instance_profile={"name": self.roles.profiles["worker"]},
+            iam_instance_profile={"name": self.roles.of_nodes["worker"]},
             user_data=boot.apply(lambda text: base64.b64encode(text.encode()).decode()),
             instance_initiated_shutdown_behavior="terminate",
             metadata_options={"http_tokens": "required", "http_put_response_hop_limit": 1},
@@ -164,7 +104,7 @@ class _Cluster:
                 {
                     "associate_public_ip_address": self.public.apply(json.dumps),
                     "delete_on_termination": "true",
-                    "security_groups": cloud.derive(_groups, self.network.groups["worker"]),
+                    "security_groups": self._firewalls("worker"),
                 }
             ],
             block_device_mappings=[
@@ -192,7 +132,7 @@ class _Cluster:
         return aws.autoscaling.Group(
             title,
             name=name,
-            vpc_zone_identifiers=cloud.derive(_subnets, "worker", self.network.subnets),
+            vpc_zone_identifiers=self._subnets(cloud, "worker"),
             min_size=0,
             max_size=cloud.derive(_most_workers),
             # A group replaces machines that fail to boot, without end. So it starts empty, and
@@ -210,59 +150,35 @@ class _Cluster:
         )
 
 
-def _reachable(cluster: ResolvedCluster, public: str, private: str) -> str:
-    return private if cluster.spec.private else public
-
-
-def _subnets(cluster: ResolvedCluster, role: Role, by_zone: dict[str, str]) -> list[str]:
-    return [by_zone[zone] for zone in cluster.hardware(role).zones]
-
-
 def _most_workers(cluster: ResolvedCluster) -> int:
     return cluster.spec.pool_policy(0).group_size
 
 
 def _worker_tags(cluster: ResolvedCluster, generation: str) -> dict[str, str]:
-    stem = {names.GROUP: cluster.group.stem} if cluster.group.suffix else {}
+    stem = {instances.GROUP: cluster.group.stem} if cluster.group.suffix else {}
     return tags(cluster, "worker") | stem | {labels.GENERATION: generation}
 
 
-def _action_arn(cluster: ResolvedCluster, action: str) -> str:
-    return f"arn:{roles.partition_of(cluster)}:scheduler:::aws-sdk:{action}"
-
-
-def _schedule_state(cutoff: float | None) -> str:
-    return "ENABLED" if cutoff else "DISABLED"
-
-
-def _schedule_time(cutoff: float | None) -> str:
-    return f"at({str(timestamp(cutoff or _NEVER)).removesuffix('Z')})"
-
-
-def _groups(cluster: ResolvedCluster, own: str) -> list[str]:
-    return [own, *cast(AwsSpec, cluster.spec).security_groups]
-
-
 def _disk_key(cluster: ResolvedCluster) -> Any:
-    return cluster.spec.disk_key
+    return cluster.vms.disk_key
 
 
 def _reservation(cluster: ResolvedCluster) -> Any:
-    id = cluster.spec.capacity_reservation
+    id = cluster.vms.capacity_reservation
     return id and {"capacity_reservation_target": {"capacity_reservation_id": id}}
 
 
 def _reserved_type(cluster: ResolvedCluster) -> Any:
-    return cluster.spec.capacity_reservation and cluster.survey.worker.types[0]
+    return cluster.vms.capacity_reservation and cluster.survey.worker.types[0]
 
 
 def _only_template(cluster: ResolvedCluster, template: str, version: str) -> Any:
     """Return the template of a group with a reservation, which cannot mix types."""
-    return cluster.spec.capacity_reservation and {"id": template, "version": version}
+    return cluster.vms.capacity_reservation and {"id": template, "version": version}
 
 
 def _instance_mix(cluster: ResolvedCluster, template: str, version: str) -> Any:
-    if cluster.spec.capacity_reservation:
+    if cluster.vms.capacity_reservation:
         return None
     return {
         "instances_distribution": {
@@ -281,7 +197,7 @@ def _group_tags(
 ) -> list[aws.autoscaling.GroupTagArgs]:
     """Return the group's own tags. Instances get the template's, to keep their generation."""
     if not cluster.is_first_edition and len((hardware := cluster.survey.worker).zones) > 1:
-        marks = marks | {names.ZONE: cluster.survey.home_zone(hardware)}
+        marks = marks | {instances.ZONE: cluster.survey.home_zone(hardware)}
     return [
         aws.autoscaling.GroupTagArgs(key=key, value=value, propagate_at_launch=False)
         for key, value in marks.items()

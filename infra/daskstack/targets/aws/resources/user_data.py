@@ -1,7 +1,7 @@
 """The user data that turns an instance of Amazon Linux for ECS into a node."""
 
 from daskstack.model.machines import SCHEDULER, Role
-from daskstack.targets.aws import names
+from daskstack.targets.amazon import names
 from daskstack.targets.cloud import boot
 from daskstack.targets.cloud.resources import ResolvedCluster
 

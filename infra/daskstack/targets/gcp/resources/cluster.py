@@ -314,7 +314,7 @@ def _scheduling(cluster: ResolvedCluster, role: Role) -> dict[str, Any]:
 def _attached_gpus(
     cluster: ResolvedCluster,
 ) -> list[gcp.compute.InstanceTemplateGuestAcceleratorArgs]:
-    if (gpu := families.gpu_of(cluster.spec)) not in families.ATTACHABLE:
+    if (gpu := families.gpu_of(cluster.vms)) not in families.ATTACHABLE:
         return []
     count = cluster.survey.worker.gpus
     return [gcp.compute.InstanceTemplateGuestAcceleratorArgs(type=gpu, count=count)]
@@ -326,15 +326,15 @@ def _shielding(cluster: ResolvedCluster, role: Role) -> dict[str, bool] | None:
 
 
 def _disk_key(cluster: ResolvedCluster) -> Any:
-    return cluster.spec.disk_key
+    return cluster.vms.disk_key
 
 
 def _disk_encryption(cluster: ResolvedCluster) -> Any:
-    return cluster.spec.disk_key and {"kms_key_self_link": cluster.spec.disk_key}
+    return cluster.vms.disk_key and {"kms_key_self_link": cluster.vms.disk_key}
 
 
 def _reservation(cluster: ResolvedCluster) -> Any:
-    name = cluster.spec.capacity_reservation
+    name = cluster.vms.capacity_reservation
     named = {"key": "compute.googleapis.com/reservation-name", "values": [name]}
     return name and {"type": "SPECIFIC_RESERVATION", "specific_reservation": named}
 

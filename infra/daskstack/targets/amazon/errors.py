@@ -11,8 +11,11 @@ from daskstack.targets.errors import CredentialsError, ForbiddenError, InUseErro
 
 _STALE = ("Expired", "InvalidClientTokenId", "UnrecognizedClient", "AuthFailure", "Signature")
 _FORBIDDEN = ("AccessDenied", "Unauthorized")
-_NOT_FOUND = ("NotFound", "NoSuch", "NotAttached", "InvalidInstanceType")
-_IN_USE = ("DependencyViolation", "InUse", "Conflict", "InProgress", "Contention", "IncorrectState")
+_NOT_FOUND = ("NotFound", "NoSuch", "NotAttached", "InvalidInstanceType", "ServiceNotActive")
+_IN_USE = (
+    *("DependencyViolation", "InUse", "Conflict", "InProgress", "Contention", "IncorrectState"),
+    "ClusterContains",
+)
 _LOG_IN = "Log in, with `aws login`, `aws sso login` or `aws configure`, and try again."
 
 

@@ -9,7 +9,7 @@ import botocore.session
 from botocore import loaders
 from botocore.utils import JSONFileCache
 
-from daskstack.targets.aws.errors import explained
+from daskstack.targets.amazon.errors import explained
 from daskstack.targets.errors import CredentialsError
 
 CODE_SECONDS = 120  # Nobody may be there when a long job ends, and its machines must still go.

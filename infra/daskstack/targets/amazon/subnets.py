@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from daskstack.errors import ConfigError
-from daskstack.targets.aws.api import Api, filters
-from daskstack.targets.cloud.settings import VmSpec
+from daskstack.targets.amazon.api import Api, filters
+from daskstack.targets.cloud.settings import CloudSpec
 
 ANYWHERE = "0.0.0.0/0"
 
@@ -19,7 +19,7 @@ class Subnets:
         self.zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
         self._tables = api.each("ec2.describe_route_tables", "RouteTables", Filters=inside)
 
-    def choose(self, spec: VmSpec, earlier: Collection[str]) -> dict[str, str]:
+    def choose(self, spec: CloudSpec, earlier: Collection[str]) -> dict[str, str]:
         """Return one subnet for each zone."""
         if unknown := [id for id in spec.subnets if id not in self.zones]:
             known = ", ".join(self.zones) or "none"

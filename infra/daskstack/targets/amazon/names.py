@@ -4,19 +4,16 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from daskstack.model import labels
 from daskstack.model.cluster import DEFAULT_POOL, Identity
-from daskstack.model.machines import SCHEDULER, Group, Machine, Role, State
+from daskstack.model.machines import Group, Role
 
 REPOSITORY = "daskstack"
 IAM_PATH = "/daskstack/"
 LOG_PREFIX = "/daskstack/"
 ROLE = labels.PREFIX + "role"
-GROUP = labels.PREFIX + "group"  # How a worker's name begins, outside the first group.
-ZONE = labels.PREFIX + "zone"  # Where a group's machines go while there is capacity.
-LIVE_STATES = ["pending", "running"]
+TARGET = labels.PREFIX + "target"
+UNMARKED_TARGET = "aws"  # Its clusters are older than that tag, and so have none.
 
 _FIELDS = ("cluster-id", "name", "owner", "created", "region")
 _DOMAINS = r"(?:amazonaws\.(?:com|com\.cn|eu)|on\.aws|on\.amazonwebservices\.com\.cn)"
@@ -26,13 +23,15 @@ _REGISTRY = re.compile(rf"(\d{{12}})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.{_DOMA
 def tags(identity: Identity) -> dict[str, str]:
     owner = re.sub(r"[^\w .:/=+@-]", "_", identity.owner)
     values = (identity.cluster_id, identity.name, owner, f"{identity.created:.0f}", identity.region)
-    return {labels.PREFIX + field: value for field, value in zip(_FIELDS, values, strict=True)}
+    marks = {labels.PREFIX + field: value for field, value in zip(_FIELDS, values, strict=True)}
+    return marks if identity.target == UNMARKED_TARGET else marks | {TARGET: identity.target}
 
 
 def identity_in(marks: Mapping[str, str], scope: str) -> Identity | None:
     try:
         cluster_id, name, owner, created, region = (marks[labels.PREFIX + f] for f in _FIELDS)
-        return Identity(cluster_id, name, "aws", scope, owner, float(created), region=region)
+        target = marks.get(TARGET, UNMARKED_TARGET)
+        return Identity(cluster_id, name, target, scope, owner, float(created), region=region)
     except (KeyError, ValueError):
         return None
 
@@ -61,19 +60,3 @@ def registry_of(image: str) -> tuple[str, str] | None:
     """Return the account and region of an image or host in ECR."""
     match = _REGISTRY.fullmatch(image.partition("/")[0])
     return (match[1], match[2]) if match else None
-
-
-def machine(instance: Mapping[str, Any]) -> Machine:
-    marks, id = read_tags(instance.get("Tags")), instance["InstanceId"]
-    stem = marks.get(GROUP, Group().stem)
-    marks[labels.MACHINE] = SCHEDULER if marks.get(ROLE) == SCHEDULER else f"{stem}-{id}"
-    found = replace(
-        labels.machine_from(marks, id, State.RUNNING),
-        type=instance["InstanceType"],
-        spot=instance.get("InstanceLifecycle") == "spot",
-        started=instance["LaunchTime"].timestamp(),
-    )
-    if (state := instance["State"]["Name"]) in LIVE_STATES:
-        return found
-    cause = instance.get("StateReason", {}).get("Message") or state
-    return replace(found, state=State.EXITED, cause=cause)

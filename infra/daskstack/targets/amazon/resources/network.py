@@ -8,8 +8,8 @@ from pulumi import Output, Resource
 
 from daskstack.model.machines import Role
 from daskstack.model.survey import Survey
-from daskstack.targets.aws import names
-from daskstack.targets.aws.subnets import ANYWHERE
+from daskstack.targets.amazon import names
+from daskstack.targets.amazon.subnets import ANYWHERE
 from daskstack.targets.cloud.backend import NETWORK_RANGE
 from daskstack.targets.cloud.inventory import Tier
 from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster

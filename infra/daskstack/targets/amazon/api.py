@@ -7,8 +7,8 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 
-from daskstack.targets.aws import credentials
-from daskstack.targets.aws.errors import explained
+from daskstack.targets.amazon import credentials
+from daskstack.targets.amazon.errors import explained
 
 DEFAULT_REGION = "us-east-1"
 ATTEMPTS = 7  # The standard mode backs off on throttling, for about a minute over these.
@@ -44,10 +44,6 @@ class Api:
         with explained(action):
             pages = self._client(service).get_paginator(operation).paginate(**arguments)
             return [item for item in pages.search(path) if item is not None]
-
-    def instances(self, search: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        path = "Reservations[].Instances[]"
-        return self.each("ec2.describe_instances", path, Filters=search, MaxResults=1000)
 
     def _client(self, service: str) -> Any:
         if service not in self._clients:

@@ -6,8 +6,8 @@ import pulumi_aws as aws
 from pulumi import Output, ResourceOptions
 
 from daskstack.model.cluster import Place
-from daskstack.targets.aws import names
-from daskstack.targets.aws.resources.cluster import provider
+from daskstack.targets.amazon import names
+from daskstack.targets.amazon.resources.cluster import provider
 from daskstack.targets.cloud.backend import IMAGES_KEPT, KEPT_PREFIX
 
 

@@ -1,0 +1,1 @@
+"""The Pulumi resources that every cluster in an AWS account has."""

@@ -1,0 +1,18 @@
+"""The `fargate` target: a machine is an ECS task, and a pool is a service."""
+
+from daskstack.targets import Target
+
+TARGET = Target(
+    settings=".settings:FargateSpec",
+    backend=".backend:FargateBackend",
+    resources=".resources.cluster:declare",
+    registry="..amazon.resources.registry:declare",
+    pool=".pool:FargatePool",
+    instance=".pool:FargateInstance",
+    migration=".migration:section",
+    credentials="..amazon.credentials:for_the_engine",
+    extra="aws",
+    billed=True,
+    outlives_host=True,
+    needs_plugin=True,
+)

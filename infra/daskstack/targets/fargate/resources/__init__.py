@@ -1,0 +1,1 @@
+"""The Pulumi resources of a cluster on Fargate."""
