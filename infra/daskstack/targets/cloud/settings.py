@@ -152,7 +152,7 @@ class VmSpec(CloudSpec):
     scheduler_vm_types: Annotated[v.LowerNames, Effect.SCHEDULER, Use.SURVEYED, Use.COSTLY] = ()
     """The scheduler gets the first of these types that has capacity. Defaults to 2 CPUs."""
     worker_disk_size: Annotated[v.Bytes, Effect.WORKERS, Use.SURVEYED] = 100 * 2**30
-    """Each worker's boot disk, which holds the image and, with no local disk, scratch."""
+    """Each worker's disk, which holds the image and, with no local disk, scratch."""
     machine_image: Annotated[v.Name | None, Effect.MACHINES, Use.SURVEYED] = None
     """An approved AMI or image to boot. It must be made from the default one."""
     disk_key: Annotated[v.Name | None, Effect.MACHINES] = None
