@@ -10,13 +10,20 @@ import pytest
 
 from daskstack import DaskStackError
 from tests.clouds.test_declared import a_failed_boot_would_end, hosts_would_boot, would_work
+from tests.clouds.test_fargate import only_the_scheduler_chooses_who_leaves
 from tests.harness import ROOT
 from tests.simulation.machine import FailureError
 
 NOTHING = ""
+
+
+def without(*actions):
+    return {action: (f'"{action}"', '"sts:GetCallerIdentity"') for action in actions}
+
+
 # By test and file. Each mutant has a name, the text that it replaces, and the new text.
 AWS = {
-    (would_work, "aws/resources/network.py"): {
+    (would_work, "amazon/resources/network.py"): {
         "clients shut out": ("cidr_blocks=cluster.survey.ingress", 'cidr_blocks=["10.0.0.0/8"]'),
         "everyone admitted": ("cidr_blocks=cluster.survey.ingress", "cidr_blocks=[ANYWHERE]"),
         "port range short": ("to_port=last", "to_port=first"),
@@ -31,31 +38,35 @@ AWS = {
         "internet route": ('"cidr_block": ANYWHERE', '"cidr_block": "172.16.0.0/12"'),
         "subnet not routed": ("route_table_id=table, opts", "route_table_id=default.id, opts"),
     },
-    (would_work, "aws/resources/roles.py"): {
-        **{
-            action: (f'"{action}"', '"sts:GetCallerIdentity"')
-            for action in (
-                *("secretsmanager:GetSecretValue", "logs:CreateLogStream", "logs:PutLogEvents"),
-                *("autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:DescribeInstances"),
-                *("autoscaling:SetDesiredCapacity", "autoscaling:DescribeAutoScalingGroups"),
-                *("autoscaling:DescribeScalingActivities", "autoscaling:DeleteAutoScalingGroup"),
-                *("ecr:GetAuthorizationToken", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
-                *("ec2:TerminateInstances", "s3:PutObject", "autoscaling:LaunchInstances"),
-                *("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"),
-            )
-        },
-        "bucket not read": ('_allow("s3:GetObject", *writes', '_allow("s3:GetObjectAcl", *writes'),
+    (would_work, "amazon/resources/roles.py"): {
+        **without(
+            *("secretsmanager:GetSecretValue", "logs:CreateLogStream", "logs:PutLogEvents"),
+            *("ecr:GetAuthorizationToken", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
+            "s3:PutObject",
+        ),
+        "bucket not read": ('allow("s3:GetObject", *writes', 'allow("s3:GetObjectAcl", *writes'),
         "every bucket read": (' | {"Condition": {"StringNotEquals": strangers}}', NOTHING),
-        "EC2 not trusted": ('"ec2.amazonaws.com"', '"lambda.amazonaws.com"'),
         "schedules not trusted": ('f"schedule-group/{cluster.prefix}"', '"schedule-group/default"'),
+    },
+    (would_work, "aws/resources/rights.py"): {
+        **without(
+            *("autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:DescribeInstances"),
+            *("autoscaling:SetDesiredCapacity", "autoscaling:DescribeAutoScalingGroups"),
+            *("autoscaling:DescribeScalingActivities", "autoscaling:DeleteAutoScalingGroup"),
+            *("ec2:TerminateInstances", "autoscaling:LaunchInstances"),
+            *("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions"),
+        ),
+        "EC2 not trusted": ('"ec2.amazonaws.com"', '"lambda.amazonaws.com"'),
+    },
+    (would_work, "amazon/resources/cluster.py"): {
+        "schedules off": ('"ENABLED" if', '"DISABLED" if'),
+        "schedules late": ("cutoff or _NEVER", "_NEVER"),
     },
     (would_work, "aws/resources/cluster.py"): {
         "no public address": ("self.public.apply(json.dumps)", '"false"'),
-        "schedules off": ('"ENABLED" if', '"DISABLED" if'),
-        "schedules late": ("cutoff or _NEVER", "_NEVER"),
         "group not forced": ('"ForceDelete": True', '"ForceDelete": False'),
         "scheduler only read": ('"ec2:terminateInstances"', '"ec2:describeInstances"'),
-        "every zone": ("names.ZONE:", '"zone":'),
+        "every zone": ("instances.ZONE:", '"zone":'),
         "latest template": ("later=number", 'later="$Latest"'),
     },
     (hosts_would_boot, "aws/resources/user_data.py"): {
@@ -79,6 +90,38 @@ AWS = {
     },
     (a_failed_boot_would_end, "cloud/boot.py"): {
         "failure stays on": ("FailureAction=poweroff\n", NOTHING),
+    },
+}
+FARGATE = {
+    (would_work, "fargate/resources/rights.py"): {
+        **without(
+            *("ecs:ListTasks", "ecs:DescribeTasks", "ecs:UpdateTaskProtection"),
+            *("ecs:DescribeServices", "ecs:UpdateService", "ecs:DeleteService"),
+        ),
+        "nodes stop no task": ('"ecs:StopTask", own', "own"),
+        "deadline stops no task": ('"ecs:StopTask", on', '"ecs:ListTasks", on'),
+        "another cluster listed": ('f"cluster/{cluster.prefix}"', '"cluster/default"'),
+        "ECS not trusted": ('"ecs-tasks.amazonaws.com"', '"ec2.amazonaws.com"'),
+    },
+    (would_work, "fargate/resources/cluster.py"): {
+        "scheduler has no public address": ('"ENABLED" if public', '"DISABLED" if public'),
+        "workers have no public address": (
+            '"assign_public_ip": self.public',
+            '"assign_public_ip": False',
+        ),
+        "scheduler's firewall": ('self._firewalls("scheduler")', 'self._firewalls("worker")'),
+        "workers' firewall": ('self._firewalls("worker")', 'self._firewalls("scheduler")'),
+        "service not forced": ('"Force": True', '"Force": False'),
+        "another task stopped": ('"Task": task.id', '"Task": "0"'),
+    },
+    (would_work, "fargate/resources/container.py"): {
+        "another log group": ("names.log_group(identity)", '"/ecs/dask"'),
+        "another role's secret": ("identity.cluster_id, role,", 'identity.cluster_id, "worker",'),
+    },
+    (only_the_scheduler_chooses_who_leaves, "fargate/resources/cluster.py"): {
+        "ECS replaces tasks": ("maximum_percent=100", "maximum_percent=200"),
+        "ECS stops tasks": ("healthy_percent=99", "healthy_percent=0"),
+        "never spot": ('"FARGATE_SPOT" if', '"FARGATE" if'),
     },
 }
 GCP = {
@@ -132,7 +175,7 @@ GCP = {
 }
 MUTANTS = [
     pytest.param(f"{cloud}-listed", test, file, *change, id=f"{cloud}: {name}")
-    for cloud, table in {"aws": AWS, "gcp": GCP}.items()
+    for cloud, table in {"aws": AWS, "fargate": FARGATE, "gcp": GCP}.items()
     for (test, file), changes in table.items()
     for name, change in changes.items()
 ]

@@ -22,7 +22,7 @@ def declare(box, **settings):
     box.use_plain_pulumi(**settings)
     box.pulumi("up", "--yes", "--skip-preview")
     box.target.cloud.await_tick()
-    return Declared(box)
+    return DeclaredTasks(box) if box.target.name == "fargate" else Declared(box)
 
 
 class Declared:
@@ -82,9 +82,9 @@ class Declared:
 
             until(has_grown, timeout=60)
 
-    def listing(self):
+    def listing(self, *group):
         with self.inside(self.scheduler):
-            return self.pool().listing()
+            return self.pool(*group).listing()
 
     def check_that_nodes_can_start(self):
         image = self.box.target.settings()["image"]
@@ -143,6 +143,47 @@ class Declared:
     def _secret(self, machine):
         """Return the name of the secret that the machine's user data gives its agent."""
         return machine.user_data.partition("daskstack.node.agent")[2].split()[1]
+
+
+class DeclaredTasks(Declared):
+    """A cluster on Fargate, whose services take a moment to react."""
+
+    def resize(self, size, *group):
+        others = len(self.machines("worker")) - len(self.listing(*group).machines)
+        super().resize(size, *group)
+        self.settle()
+        assert len(self.machines("worker")) == others + size
+
+    def settle(self):
+        services = self.cloud.ecs.services.values()
+        until(lambda: all(service.has_reacted for service in services), timeout=30)
+        self.cloud.await_tick()
+
+    def protect(self, *workers):
+        for worker in workers:
+            with self.inside(worker) as instance:
+                instance._protect()
+
+    def check_that_nodes_can_leave(self):
+        """A lower count alone takes a task that holds no data. ECS would prefer the oldest."""
+        self.protect(*(holders := self.machines("worker")))
+        self.resize(3)
+        with self.inside(self.scheduler):
+            (pool := self.pool()).listing()
+            pool.resize(1, [])
+        self.settle()
+        assert self.machines("worker") == holders
+        self.resize(2)
+        self.resize(1)
+        self.resize(2)
+        with self.inside(worker := self.machines("worker")[0]) as instance:
+            instance.retire(self.identity, f"worker-{worker.id}")
+        self.settle()
+        assert len(self.machines("worker")) == 1
+        self.protect(*self.machines("worker"))
+
+    def _secret(self, machine):
+        return machine.container["command"][-2]
 
 
 _GOOGLE = "google.auth.compute_engine._metadata"

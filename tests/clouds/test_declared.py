@@ -13,6 +13,7 @@ from daskstack.system import paths
 from tests.clouds.probes import DAY, declare
 from tests.conftest import on
 from tests.harness import until
+from tests.harness.clouds import LISTED
 from tests.simulation.aws.cloud import MFA_CODE
 from tests.simulation.aws.instance import LOCAL_DISK
 
@@ -89,7 +90,7 @@ def changes(box):
     return [(s["op"], s["urn"], s.get("diffReasons")) for s in steps if s["op"] != "same"]
 
 
-@both
+@on(*LISTED)
 def test_the_declared_cluster_would_work(box):
     would_work(box)
     box.pulumi("destroy", "--yes", "--skip-preview")

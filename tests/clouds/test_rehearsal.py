@@ -9,9 +9,9 @@ from tests.harness import ROOT
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ["aws", "gcp"])
+@pytest.mark.parametrize("name", ["aws-gpu", "fargate", "gcp-gpu"])
 def test_the_examples_can_be_rehearsed(docker_target, name):
-    command = [sys.executable, "-m", "tests.simulation.rehearse", f"examples/{name}-gpu.yaml"]
+    command = [sys.executable, "-m", "tests.simulation.rehearse", f"examples/{name}.yaml"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "stood in for" in result.stdout

@@ -40,6 +40,7 @@ THEIRS = {
 CASES = {
     "aws-own": AWS | OWN,
     "aws-theirs": AWS | THEIRS | {"zone": "us-east-1a"},
+    "fargate-own": AWS | OWN | {"target": "fargate", "spot_policy": "spot_with_fallback"},
     "gcp-own": GCP | OWN,
     "gcp-theirs": GCP | THEIRS | {"worker_gpu_type": "t4", "gcp_project": "project"},
     "aws-own-first-edition": AWS | OWN,
@@ -54,6 +55,7 @@ CASES = {
     },
 }
 REGIONS = {"aws": ("us-east-1", "us-east-1a"), "gcp": ("us-central1", "us-central1-a")}
+REGIONS["fargate"] = REGIONS["aws"]
 OPTIONS = ["ignoreChanges", "replaceOnChanges", "deleteBeforeReplace", "retainOnDelete"]
 ADDRESSES = {"publicIp": "PUBLIC", "privateIp": "PRIVATE"}
 INTERFACE = {"networkIp": "PRIVATE", "accessConfigs": [{"natIp": "PUBLIC"}]}
@@ -75,6 +77,8 @@ class Outputs(pulumi.runtime.Mocks):
         outputs = {key: f"{key} of {kind} {args.name}" for key in made} | args.inputs
         if kind == "LaunchTemplate":
             outputs["latestVersion"] = 1
+        if kind == "Task":
+            outputs |= {"public_ip": "PUBLIC", "private_ip": "PRIVATE"}
         if kind == "Instance":
             outputs |= ADDRESSES | {"networkInterfaces": [INTERFACE]}
         if args.typ.startswith("pulumi-python"):
@@ -88,6 +92,8 @@ class Outputs(pulumi.runtime.Mocks):
     def _records(self, kind):
         manifest = {"versions": {"python": "3.11.0", "dask": "1", "distributed": "1"}}
         manifest["architecture"] = "amd64"
+        if self.place["target"] == "fargate":
+            manifest["node_version"] = 5
         if kind == "Identity":
             cluster = {"cluster_id": "0123456789abcdef", "name": "etl", "scope": "here"}
             roles = ("scheduler", "worker", "client")
@@ -113,11 +119,14 @@ class Outputs(pulumi.runtime.Mocks):
             return {"types": types, "zones": [self.zone], "gpus": gpus, **boot}
 
         workers = ["n1-standard-8", "n1-standard-4"] if self.theirs else ["e2-standard-4"]
+        scheduler = "e2-standard-2"
+        if self.place["target"] == "fargate":
+            scheduler, workers = "1vcpu-4gib", ["2vcpu-8gib"]
         return {
             "place": self.place,
             "account": self.place["project"] or "aws:111111111111",
             "architecture": "amd64",
-            "scheduler": hardware("e2-standard-2"),
+            "scheduler": hardware(scheduler),
             "worker": hardware(*workers, gpus=int(self.theirs)),
             "ingress": ["203.0.113.7/32"],
             "subnets": {self.zone: "subnet" if self.theirs else "10.86.0.0/20"},

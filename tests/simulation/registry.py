@@ -50,10 +50,10 @@ class Registry:
                 docker("rmi", local)
         return f"{MIRROR}/base:{tag}"
 
-    def push_empty_image(self, repository, labels):
+    def push_empty_image(self, repository, labels, architecture="amd64"):
         """Return the reference of an image that can be inspected, but not run."""
         url = f"http://{self.host}/v2/{repository.partition('/')[2]}"
-        config = {"architecture": "amd64", "os": "linux", "config": {"Labels": labels}}
+        config = {"architecture": architecture, "os": "linux", "config": {"Labels": labels}}
         config["rootfs"] = {"type": "layers", "diff_ids": []}
         content = json.dumps(config).encode()
         blob = {"size": len(content), "digest": f"sha256:{hashlib.sha256(content).hexdigest()}"}

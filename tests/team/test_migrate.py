@@ -37,11 +37,14 @@ def packaged(package, name):
 
 def test_cloudproviders_own_defaults(local_box):
     result = migrate(local_box, packaged("dask_cloudprovider", "cloudprovider"))
-    aws, gcp = (schema.validate(settings) for settings in yaml.safe_load_all(result.stdout))
+    aws, fargate, gcp = (
+        schema.validate(settings) for settings in yaml.safe_load_all(result.stdout)
+    )
     assert (aws.worker_vm_types, aws.disk_gib("worker"), aws.tags) == (("t2.micro",), 40, {})
+    assert (fargate.size("worker"), fargate.idle_timeout, fargate.private) == ((4, 16), 300, False)
     assert (gcp.place.region, gcp.network, gcp.base_image) == ("us-east1", None, None)
     assert "#   docker_image: the image is built from your own environment" in result.stdout
-    assert "cloudprovider.azure, cloudprovider.digitalocean, cloudprovider.ecs" in result.stderr
+    assert "cloudprovider.azure, cloudprovider.digitalocean" in result.stderr
 
 
 @pytest.mark.parametrize("system", ["slurm", "pbs", "lsf"])

@@ -1,5 +1,6 @@
 """What an account's owner can see and do by hand. It shares no code with the product."""
 
+import secrets
 from functools import partial
 from unittest import mock
 
@@ -127,6 +128,34 @@ class Console:
             ec2 = self.backend("ec2")
             made = ec2.run_instances(self.gpu_image(REGION), 1, None, [], tags=tags, **_SMALL)
         return made.instances[0].id
+
+    def add_cloudprovider_task(self):
+        """As `FargateCluster` leaves one. Returns its cluster, definition, task and firewall."""
+        ecs, ec2 = self.client("ecs"), self.client("ec2")
+        tags = [{"key": "createdBy", "value": "dask-cloudprovider"}]
+        cluster = ecs.create_cluster(clusterName="dask-1234", tags=tags)["cluster"]["clusterArn"]
+        definition = ecs.register_task_definition(
+            family="dask-1234-worker",
+            networkMode="awsvpc",
+            cpu="4096",
+            memory="16384",
+            containerDefinitions=[{"name": "dask-worker", "image": "daskdev/dask"}],
+            tags=tags,
+        )["taskDefinition"]["taskDefinitionArn"]
+        marks = [{"Key": "createdBy", "Value": "dask-cloudprovider"}]
+        tagging = [{"ResourceType": "security-group", "Tags": marks}]
+        named = {"GroupName": secrets.token_hex(4), "Description": "Dask"}
+        group = ec2.create_security_group(TagSpecifications=tagging, **named)["GroupId"]
+        subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
+        network = {"awsvpcConfiguration": {"subnets": [subnet], "securityGroups": [group]}}
+        (task,) = ecs.run_task(
+            cluster=cluster,
+            taskDefinition=definition,
+            launchType="FARGATE",
+            networkConfiguration=network,
+            tags=tags,
+        )["tasks"]
+        return cluster, definition, task["taskArn"], group
 
     def publish_newer_machine_images(self):
         self.faults.add("newer images")

@@ -107,13 +107,14 @@ class Ecs:
         if int(given["memory"]) / 1024 not in range(least, most + 1, step):
             raise refusal("ClientException", "No Fargate configuration exists for given values.")
         (container,) = given["containerDefinitions"]
-        logging = container["logConfiguration"]["options"]
+        logging = container.get("logConfiguration", {}).get("options")
+        storage = given.get("ephemeralStorage", {}).get("sizeInGiB", 21)
         rules = {
             "Fargate only supports network mode awsvpc": given.get("networkMode") == "awsvpc",
-            "Storage is 21 to 200 GiB": 21 <= given["ephemeralStorage"]["sizeInGiB"] <= 200,
+            "Storage is 21 to 200 GiB": 21 <= storage <= 200,
             "The stop timeout must be at most 120": container.get("stopTimeout", 30) <= 120,
-            "Fargate requires awslogs-stream-prefix": "awslogs-stream-prefix" in logging,
-            "Fargate requires an execution role for awslogs": "executionRoleArn" in given,
+            "Logs need a stream prefix": not logging or "awslogs-stream-prefix" in logging,
+            "Logs need an execution role": not logging or "executionRoleArn" in given,
         }
         for rule in (rule for rule, is_kept in rules.items() if not is_kept):
             raise refusal("ClientException", rule)
@@ -216,7 +217,8 @@ class Ecs:
         return self._page(call, "taskArns", found)
 
     def DescribeTasks(self, call):
-        assert 0 < len(ids := list(map(_last, call.params["tasks"]))) <= 100
+        ids = list(map(_last, call.params["tasks"]))
+        assert 0 < len(ids) <= 100
         found = [task for task in self._known(call) if task.id in ids]
         return {"tasks": [_tagged(call, task.described(), task.tags) for task in found]}
 
@@ -226,7 +228,7 @@ class Ecs:
             raise refusal("InvalidParameterException", "The referenced task was not found.")
         task.stop("UserInitiated", call.params.get("reason", "Task stopped by user"))
         task.tags = []
-        if task.service:
+        if task.service and task.service.has_reacted:
             task.service.changed = time.time()
         return {"task": task.described()}
 
@@ -237,9 +239,11 @@ class Ecs:
         others = [
             t for t in task.service.tasks() if t is not task and t.protected_until > self.now()
         ]
-        if len(others) >= task.service.request["desiredCount"]:
+        is_superseded = task.deployment != task.service.deployment  # Users report this.
+        if is_superseded or len(others) >= task.service.request["desiredCount"]:
             return {"failures": [{"arn": task.arn, "reason": "DEPLOYMENT_BLOCKED"}]}
-        assert 1 <= (minutes := call.params.get("expiresInMinutes", 120)) <= 2880
+        minutes = call.params.get("expiresInMinutes", 120)
+        assert 1 <= minutes <= 2880
         task.protected_until = time.time() + 60 * minutes if call.params["protectionEnabled"] else 0
         return {"protectedTasks": [{"taskArn": task.arn}], "failures": []}
 
@@ -262,6 +266,8 @@ class Ecs:
             raise refusal(
                 "InvalidParameterException", "Rebalancing needs a maximumPercent over 100."
             )
+        if set(request["deploymentConfiguration"].values()) == {100}:
+            raise refusal("InvalidParameterException", "Both percentages cannot be 100.")
         self.services[key] = Service(self, cluster, request)
         return {"service": self.services[key].described()}
 

@@ -25,6 +25,10 @@ class Service:
         self.request |= changes
         self.deployment, self.changed = self.deployment + deploys, time.time()
 
+    @property
+    def has_reacted(self):
+        return time.time() > self.changed + REACTION_SECONDS
+
     def described(self):
         known = {"serviceArn": self.arn, "clusterArn": f"{ARN}:cluster/{self.cluster}"}
         defaults = {"schedulingStrategy": "REPLICA", "deploymentController": {"type": "ECS"}}
@@ -32,7 +36,7 @@ class Service:
 
     def keep(self, now):
         """A deleted service is assumed to respect protection, since AWS does not say."""
-        if self.status == "INACTIVE" or time.time() < self.changed + REACTION_SECONDS:
+        if self.status == "INACTIVE" or not self.has_reacted:
             return
         desired, limits = self.request["desiredCount"], self.request["deploymentConfiguration"]
         live = [task for task in self.tasks() if not task.stopped]

@@ -12,6 +12,8 @@ from daskstack.targets.errors import CredentialsError, ForbiddenError, InUseErro
 _STALE = ("Expired", "InvalidClientTokenId", "UnrecognizedClient", "AuthFailure", "Signature")
 _FORBIDDEN = ("AccessDenied", "Unauthorized")
 _NOT_FOUND = ("NotFound", "NoSuch", "NotAttached", "InvalidInstanceType", "ServiceNotActive")
+# Auto Scaling and ECS have one code for every bad argument.
+_GONE = ("not found", "Unable to describe task definition", "in the process of being deleted")
 _IN_USE = (
     *("DependencyViolation", "InUse", "Conflict", "InProgress", "Contention", "IncorrectState"),
     "ClusterContains",
@@ -32,8 +34,7 @@ def explained(action: str) -> Iterator[None]:
             raise CredentialsError(f"{said} {_LOG_IN}") from None
         if any(word in code for word in _FORBIDDEN):
             raise ForbiddenError(f"{said} docs/aws.md lists the permissions needed.") from None
-        # Auto Scaling has one code for every bad argument.
-        if any(word in code for word in _NOT_FOUND) or "not found" in message:
+        if any(word in code for word in _NOT_FOUND) or any(words in message for words in _GONE):
             raise NotFoundError(said) from None
         in_use = any(word in code for word in _IN_USE)
         raise (InUseError if in_use else DaskStackError)(said) from None

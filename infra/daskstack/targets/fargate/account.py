@@ -32,7 +32,7 @@ def cloudprovider_leftovers(api: Api) -> Iterator[Leftover]:
     # It names each family after a role.
     for arn in api.each("ecs.list_task_definitions", "taskDefinitionArns"):
         if arn.rpartition(":")[0].endswith(("-scheduler", "-worker")):
-            found = api.call("ecs.describe_task_definition", taskDefinition=arn, include=["TAGS"])
+            found = tasks.definition(api, arn)
             if _is_cloudproviders(found):
                 registered = found["taskDefinition"].get("registeredAt")
                 yield Leftover("task definition", arn, registered and registered.timestamp())

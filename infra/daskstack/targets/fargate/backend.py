@@ -25,7 +25,16 @@ from daskstack.targets.fargate.settings import FargateSpec
 from daskstack.targets.fargate.sizes import GIB, Size
 from daskstack.targets.protocol import Leftover, LogReader, Setback
 
-_WITHOUT_ARM = "use1-az3"  # Zones have other names in each account, but the same ids.
+# ECS's guide leaves these zones out, for all of Fargate or for Arm. Their names vary by account.
+_LAST_RESORTS = {
+    "use1-az3",
+    "usw1-az2",
+    "cac1-az4",
+    "cnn1-az4",
+    "apne1-az3",
+    "apne3-az2",
+    "apne3-az3",
+}
 
 
 class FargateBackend(AmazonBackend):
@@ -34,7 +43,7 @@ class FargateBackend(AmazonBackend):
     setbacks: ClassVar = {
         Setback.NO_CAPACITY: "Capacity is unavailable",
         # A new role takes some seconds to reach ECS, ECR and CloudWatch.
-        Setback.NOT_YET: r"(?i)unable to assume|assumed-role/daskstack-\S+ is not authorized",
+        Setback.NOT_YET: r"(?i)unable to assume|assumed-role/daskstack-\S+-scheduler/\S+ is not authorized",
     }
 
     @cached_property
@@ -88,16 +97,13 @@ class FargateBackend(AmazonBackend):
     def _zones(self, spec: FargateSpec, network: Network | None) -> list[str]:
         search = filters(zone_type="availability-zone", state="available")
         listed = self.api.call("ec2.describe_availability_zones", Filters=search)
-        offering = sorted(
-            zone["ZoneName"]
-            for zone in listed["AvailabilityZones"]
-            if (spec.architecture, zone["ZoneId"]) != ("arm64", _WITHOUT_ARM)
-        )
+        ids = {zone["ZoneName"]: zone["ZoneId"] for zone in listed["AvailabilityZones"]}
+        offering = sorted(ids, key=lambda name: (ids[name] in _LAST_RESORTS, name))
         allowed = [zone for zone in offering if spec.zone in (None, zone)]
         if not (usable := [zone for zone in allowed if not network or zone in network.subnets]):
             where = f"the subnets of {spec.network}" if allowed else spec.zone
             raise ConfigError(
-                f"Fargate is not offered for {spec.architecture} in {where}, but in: "
+                f"Fargate is not offered in {where}, but in: "
                 f"{', '.join(offering)}. Change zone or subnets."
             )
         return usable

@@ -53,10 +53,9 @@ class FargateInventory(AmazonInventory):
     def _definitions(self, cluster_id: str | None) -> Tagged:
         """Find definitions by their container's labels, since a deregistered one shows no tags."""
         for arn in self._revisions(cluster_id):
-            found = self.api.call("ecs.describe_task_definition", taskDefinition=arn)
-            definition = found["taskDefinition"]
-            if definition["status"] != "DELETE_IN_PROGRESS":
-                yield tasks.last(arn), definition["containerDefinitions"][0].get("dockerLabels", {})
+            found = tasks.definition(self.api, arn).get("taskDefinition")
+            if found and found["status"] != "DELETE_IN_PROGRESS":
+                yield tasks.last(arn), found["containerDefinitions"][0].get("dockerLabels", {})
 
     def _revisions(self, cluster_id: str | None) -> Iterator[str]:
         action, prefix = "ecs.list_task_definition_families", "daskstack-"

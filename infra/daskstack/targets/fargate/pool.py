@@ -28,11 +28,12 @@ METADATA_TRIES = 10
 PROTECTION_MINUTES = 2
 RENEWAL_SECONDS = 30
 SHORTAGE_SECONDS = 30
+STOPS_AT_ONCE = 20
 
 _QUOTA = re.compile(r"reached the limit on the number of")
-_NO_CAPACITY = re.compile(r"Capacity is unavailable")
+_WAITING = re.compile(r"Capacity is unavailable|unable to consistently start")
 _STARTED = "has started"
-_OUTCOME = re.compile(f"{_STARTED}|unable to place a task|failed to launch a task")
+_OUTCOME = re.compile(f"{_STARTED}|unable to (place|consistently start)|failed to launch a task")
 
 
 class FargateInstance(AmazonInstance):
@@ -66,11 +67,15 @@ class FargateInstance(AmazonInstance):
         cluster, own = self._task["Cluster"], self._task["TaskARN"]
         service = self._task["Family"]  # A service is named as its task definition is.
         running = tasks.listed(self.api, cluster, "RUNNING", serviceName=service)
-        if own in running:
-            tasks.stop(self.api, cluster, own, "Its node has exited")
-            with suppress(NotFoundError):  # Launches that wait are withdrawn too.
-                if _service(self.api, cluster, service)["desiredCount"] >= len(running):
-                    _set_size(self.api, cluster, service, len(running) - 1)
+        if own not in running:
+            return
+        tasks.stop(self.api, cluster, own, "Its node has exited")
+        # Workers that leave together miss each other's changes, which only a scheduler corrects.
+        family = tasks.family(labels.cloud_name(identity), SCHEDULER)
+        size = len(running) - 1 if tasks.listed(self.api, cluster, "RUNNING", family=family) else 0
+        with suppress(NotFoundError):
+            if _service(self.api, cluster, service)["desiredCount"] > size:
+                _set_size(self.api, cluster, service, size)
 
     def _renew_protection(self) -> None:
         while True:
@@ -121,13 +126,25 @@ class FargatePool:
         if any(machine.state == State.QUEUED for machine in release):  # Its wait starts anew.
             self._last_full = time.time()
         released = {machine.id for machine in release}
-        for arn, task in self._live.items():
-            if tasks.last(arn) not in released:
-                size -= _is_leaving(task)  # It drains after a notice, and ECS counts it no more.
-            elif not _is_leaving(task):
+        staying = [task for arn, task in self._live.items() if tasks.last(arn) not in released]
+        # A task that drains after a notice counts for the scheduler, but no longer for ECS.
+        size = max(size - sum(map(_is_leaving, staying)), 0)
+        due = [a for a, t in self._live.items() if tasks.last(a) in released and not _is_leaving(t)]
+        # A count that is too high starts replacements, and one that is too low stops a task that
+        # is starting. So it follows the stops closely, unless nothing is to stay.
+        if not size:
+            self._set_size(0)
+        while due:
+            for arn in due[:STOPS_AT_ONCE]:
                 tasks.stop(self.api, self._cluster, arn, "The scheduler has released it")
-        if (size := max(size, 0)) != self._desired:
+            if due := due[STOPS_AT_ONCE:]:
+                self._set_size(min(self._desired, size + len(due)))
+        self._set_size(size)
+
+    def _set_size(self, size: int) -> None:
+        if size != self._desired:
             _set_size(self.api, self._cluster, self._name, size)
+            self._desired = size
 
     def _refresh(self) -> list[Task]:
         """Update the live tasks, and return those that have ended since the last listing."""
@@ -156,7 +173,7 @@ class FargatePool:
         if _STARTED in (cause := next(outcomes, _STARTED)):
             return []
         name = f"{self._stem}-launch-{self._last_full:.0f}"
-        if _NO_CAPACITY.search(cause):  # The service goes on trying, so this is one long wait.
+        if _WAITING.search(cause):  # The service goes on trying, so this is one long wait.
             return [Machine("", name, "worker", State.QUEUED, cause=cause)]
         self._last_full, over_quota = time.time(), bool(_QUOTA.search(cause))
         return [Machine("", name, "worker", State.EXITED, cause=cause, over_quota=over_quota)]

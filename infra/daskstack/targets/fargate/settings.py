@@ -77,4 +77,4 @@ class FargateSpec(AmazonSpec):
         return replace(super().sizing(), cpu=cpus, memory=gib * GIB)
 
     def node_needs(self) -> dict[str, int]:
-        return {"target: fargate": 5} | super().node_needs()
+        return {"Fargate": 5} | super().node_needs()

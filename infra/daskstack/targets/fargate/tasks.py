@@ -50,6 +50,13 @@ def clusters(api: Api, arns: list[str]) -> Iterator[dict[str, Any]]:
         yield from (cluster for cluster in found if cluster["status"] != "INACTIVE")
 
 
+def definition(api: Api, name: str) -> Any:
+    """Describe a task definition, with its tags. One that is gone gives an empty reply."""
+    with suppress(NotFoundError):
+        return api.call("ecs.describe_task_definition", taskDefinition=name, include=["TAGS"])
+    return {}
+
+
 def read_tags(listed: Iterable[dict[str, str]] | None) -> dict[str, str]:
     return {tag["key"]: tag.get("value", "") for tag in listed or ()}
 

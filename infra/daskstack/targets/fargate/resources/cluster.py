@@ -140,9 +140,9 @@ class _Cluster(AmazonCluster):
             # A service replaces tasks that fail to start, without end. So it starts empty, and
             # only a scheduler that works, and that knows when to give up, makes it grow.
             desired_count=0,
-            # Only the scheduler chooses who leaves. A deployment cannot stop a protected task, and
-            # with these limits it starts a new one only when the scheduler has raised the count.
-            deployment_minimum_healthy_percent=0,
+            # These limits leave a deployment no room, so it starts and stops tasks only as the
+            # scheduler does. Protection is not enough, since ECS may refuse to renew it then.
+            deployment_minimum_healthy_percent=99,  # ECS refuses 100 for both.
             deployment_maximum_percent=100,
             availability_zone_rebalancing="DISABLED",
             force_new_deployment=True,  # Without it, the market cannot change.
