@@ -22,9 +22,10 @@ _MIGRATED = [target.name for target in targets.every() if target.migration]
 @click.version_option(package_name="daskstack")
 @click.option("--debug", is_flag=True, help="Show each engine event, cloud call and traceback.")
 def daskstack(debug: bool) -> None:
-    """Dask clusters as Pulumi stacks.
+    """Create, use and destroy Dask clusters. Each cluster is a Pulumi stack.
 
-    Exit status: 0 done, 1 failed, 2 bad input, 3 something is still running that should not be.
+    The exit status is 0 on success, 1 on failure, and 2 for bad input. It is 3 if something that
+    should have been removed may still exist.
     """
     if debug:
         os.environ[diagnostics.VARIABLE] = "1"  # Pulumi's providers inherit it.
@@ -35,12 +36,13 @@ def daskstack(debug: bool) -> None:
 )
 @options.name
 @options.settings
-@click.option("--rebuild", is_flag=True, help="Resolve and build the image afresh.")
+@click.option("--rebuild", is_flag=True, help="Resolve the packages and build the image again.")
 @options.yes
 def up(name: str, file: str | None, pairs: Pairs, rebuild: bool, yes: bool) -> None:
-    """Create or update a cluster, and wait until it has computed.
+    """Create or update a cluster, and wait until it is ready.
 
-    It prints the scheduler's address. If it fails, it saves the logs and rolls back.
+    The cluster is ready when it has run a test computation. The command then prints the
+    scheduler's address. On failure, it saves the logs and rolls back.
     """
     from daskstack.operations import inputs
     from daskstack.operations.up import up
@@ -55,9 +57,10 @@ def up(name: str, file: str | None, pairs: Pairs, rebuild: bool, yes: bool) -> N
 @options.settings
 @options.as_json
 def preview(name: str, file: str | None, pairs: Pairs, as_json: bool) -> None:
-    """Show what `up` would do, and create nothing.
+    """Show what `up` would do, without creating anything.
 
-    That is checks, resources, what nodes will run, job scripts, and what it may cost.
+    The preview lists the checks, the resources, what the nodes will run, any batch job scripts,
+    and what the cluster may cost.
     """
     from daskstack.operations import inputs
     from daskstack.operations.preview import preview
@@ -73,9 +76,10 @@ def preview(name: str, file: str | None, pairs: Pairs, as_json: bool) -> None:
 @options.settings
 @options.yes
 def run(name: str | None, file: str | None, pairs: Pairs, yes: bool, command: list[str]) -> int:
-    """Run a command whose plain Client() connects.
+    """Run a command here, connected to a cluster.
 
-    It exits with the command's status. A cluster that it creates is destroyed however that ends.
+    A plain Client() in the command connects to the cluster, and `run` exits with the command's
+    status. If `run` created the cluster, it destroys the cluster afterwards, even on failure.
     """
     from daskstack.operations import inputs
     from daskstack.operations.run import run
@@ -91,9 +95,10 @@ def run(name: str | None, file: str | None, pairs: Pairs, yes: bool, command: li
 @options.settings
 @options.yes
 def submit(name: str | None, file: str | None, pairs: Pairs, yes: bool, command: list[str]) -> None:
-    """Start a job on the scheduler's machine, and return.
+    """Start a job on the cluster, without waiting for it.
 
-    It prints the cluster's name, then the job's id. A cluster that it creates ends with the job.
+    The job runs on the scheduler's machine. The command prints the cluster's name and then the
+    job's id. If `submit` created the cluster, the cluster ends when the job does.
     """
     from daskstack.operations import inputs, jobs
 
@@ -106,7 +111,10 @@ def submit(name: str | None, file: str | None, pairs: Pairs, yes: bool, command:
 @options.name
 @click.argument("job", required=False)
 def wait(name: str, job: str | None) -> int:
-    """Wait for a job, by default the latest, and exit with its status."""
+    """Wait for a job, and exit with its status.
+
+    Without JOB, the command waits for the latest job.
+    """
     from daskstack.engine import state
     from daskstack.operations import jobs
 
@@ -133,7 +141,10 @@ def cancel(name: str, job: str) -> None:
 @options.name
 @click.argument("machine", required=False)
 def execute(name: str, machine: str | None, command: list[str]) -> int | None:
-    """Run a command on one machine, by default the scheduler's, and exit with its status."""
+    """Run a command on one of a cluster's machines.
+
+    MACHINE defaults to the scheduler's machine. `exec` exits with the command's status.
+    """
     from daskstack.engine import state
     from daskstack.operations.execute import execute
 
@@ -148,7 +159,10 @@ def execute(name: str, machine: str | None, command: list[str]) -> int | None:
 @options.name
 @options.yes
 def destroy(name: str, yes: bool) -> None:
-    """Remove a cluster, whatever state it is in. It can be repeated."""
+    """Destroy a cluster, whatever state it is in.
+
+    It is safe to run this command again.
+    """
     from daskstack.engine.state import describe_absence
     from daskstack.operations.destroy import destroy
 
@@ -159,7 +173,7 @@ def destroy(name: str, yes: bool) -> None:
 @daskstack.command()
 @options.as_json
 def ls(as_json: bool) -> None:
-    """List clusters."""
+    """List your clusters."""
     from daskstack.operations.status import summaries
 
     output.emit(summaries(), as_json, output.clusters)
@@ -169,7 +183,7 @@ def ls(as_json: bool) -> None:
 @options.name
 @options.as_json
 def status(name: str, as_json: bool) -> None:
-    """Show a cluster's machines, memory, tasks and jobs, and what has happened to them."""
+    """Show a cluster's machines, memory, tasks, jobs and events."""
     from daskstack.engine import state
     from daskstack.operations.status import status
 
@@ -179,12 +193,15 @@ def status(name: str, as_json: bool) -> None:
 @daskstack.command(epilog=options.examples("logs etl --follow", "logs etl scheduler --tail 50"))
 @options.name
 @click.argument("machine", metavar="[MACHINE|JOB]", required=False)
-@click.option("--follow", is_flag=True, help="Go on until the cluster, or the job, ends.")
+@click.option("--follow", is_flag=True, help="Keep printing until the cluster or the job ends.")
 @click.option(
-    "--tail", metavar="N", type=click.IntRange(0, 10**9), help="Only each log's last N lines."
+    "--tail", metavar="N", type=click.IntRange(0, 10**9), help="Print the last N lines of each log."
 )
 def logs(name: str, machine: str | None, follow: bool, tail: int | None) -> None:
-    """Print every machine's log, one machine's by its name or id, or a job's output."""
+    """Print the machines' logs, or a job's output.
+
+    Give a machine's name or id to see only its log. Give a job's id to see that job's output.
+    """
     from daskstack.engine import state
     from daskstack.model.work import JOB_PREFIX
     from daskstack.operations import jobs, logs
@@ -201,9 +218,12 @@ def logs(name: str, machine: str | None, follow: bool, tail: int | None) -> None
 @daskstack.command(context_settings={"ignore_unknown_options": True})
 @options.name
 @click.argument("n")
-@click.option("--pool", metavar="POOL", help="One of the cluster's pools.")
+@click.option("--pool", metavar="POOL", help="Resize this pool instead of the default pool.")
 def scale(name: str, n: str, pool: str | None) -> None:
-    """Ask for N worker machines, and return. Those that leave hand over their data first."""
+    """Set the number of worker machines to N.
+
+    The command returns at once. Machines that leave first move their data to the others.
+    """
     from daskstack.engine import state
     from daskstack.model.cluster import DEFAULT_POOL
     from daskstack.operations import scale
@@ -216,7 +236,7 @@ def scale(name: str, n: str, pool: str | None) -> None:
 @daskstack.command()
 @options.name
 def env(name: str) -> None:
-    """Print shell exports that make a plain Client() connect."""
+    """Print shell exports that connect Client() to a cluster."""
     from daskstack.engine import state
     from daskstack.operations import connection
 
@@ -234,10 +254,14 @@ def env(name: str) -> None:
 @daskstack.command()
 @options.name
 @click.option(
-    "--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="Default: any free one."
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="Listen on this port. Defaults to any free port.",
 )
 def dashboard(name: str, port: int) -> None:
-    """Serve the Dask dashboard on a loopback port, until Ctrl-C."""
+    """Serve the Dask dashboard on localhost, until Ctrl-C."""
     import asyncio
 
     from daskstack.client.dashboard import Dashboard
@@ -256,7 +280,10 @@ def dashboard(name: str, port: int) -> None:
 @daskstack.command(cls=options.TakesCommand)
 @options.name
 def pulumi(name: str, command: list[str]) -> None:
-    """Run plain Pulumi with this cluster's project, backend and passphrase."""
+    """Run a Pulumi command on a cluster's stack.
+
+    Pulumi gets the cluster's project, backend and passphrase.
+    """
     from daskstack.operations import plain_pulumi
 
     plain_pulumi.execute(name, command)
@@ -265,7 +292,10 @@ def pulumi(name: str, command: list[str]) -> None:
 @daskstack.command()
 @options.name
 def doctor(name: str) -> None:
-    """Try each stage of a connection, and name the first that fails."""
+    """Find out why you cannot connect to a cluster.
+
+    The command tries each stage of a connection, and names the first stage that fails.
+    """
     from daskstack.engine import state
     from daskstack.operations.status import diagnose
 
@@ -277,14 +307,20 @@ def doctor(name: str) -> None:
 @click.argument("cluster_ids", nargs=-1, metavar="[CLUSTER_ID]...")
 @options.settings
 @click.option(
-    "--delete", is_flag=True, help="Delete those picked, or else those past their deadline."
+    "--delete",
+    is_flag=True,
+    help="Delete the clusters whose ids you give. With no ids, ask about each cluster, "
+    "or with --yes delete only those past their deadline.",
 )
 @options.yes
 @options.as_json
 def sweep(
     cluster_ids: Pairs, file: str | None, pairs: Pairs, delete: bool, yes: bool, as_json: bool
 ) -> None:
-    """Find clusters on a target by their labels, with no state."""
+    """Find leftover clusters on a target.
+
+    The command finds resources by their labels, so it needs no Pulumi state.
+    """
     from daskstack.operations import inputs, sweep
 
     found, rows = sweep.find(inputs.layers(file, pairs), cluster_ids)
@@ -297,7 +333,10 @@ def sweep(
 @daskstack.command()
 @click.argument("target", required=False, type=click.Choice(_MIGRATED))
 def migrate(target: str | None) -> None:
-    """Print settings for your dask-cloudprovider or dask-jobqueue config."""
+    """Convert your Dask config to daskstack settings.
+
+    The command reads the sections of dask-cloudprovider and dask-jobqueue, and prints YAML.
+    """
     from daskstack.operations.migrate import migrate
 
     click.echo(migrate(target), nl=False)
@@ -310,9 +349,13 @@ def image() -> None:
 
 @image.command()
 @options.settings
-@click.option("--push", is_flag=True, help="Build in `registry`. This needs no Docker engine.")
+@click.option("--push", is_flag=True, help="Push the image to `registry`. This needs no Docker.")
 @click.option("--stack", metavar="NAME", help="Use this stack's settings, and set its image.")
-@click.option("--arch", type=click.Choice(["amd64", "arm64"]), help="Default: the workers'.")
+@click.option(
+    "--arch",
+    type=click.Choice(["amd64", "arm64"]),
+    help="Build for this CPU architecture. Defaults to that of the workers.",
+)
 def build(file: str | None, pairs: Pairs, push: bool, stack: str | None, arch: str | None) -> None:
     """Build an image of this environment, and print its pinned reference."""
     from daskstack.operations import image, inputs

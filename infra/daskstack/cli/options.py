@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 name = click.argument("name", shell_complete=completion.cluster_names)
 optional_name = click.argument("name", required=False, shell_complete=completion.cluster_names)
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def settings(command: Command) -> Command:
@@ -25,7 +25,7 @@ def settings(command: Command) -> Command:
         metavar="KEY=VALUE",
         multiple=True,
         shell_complete=completion.setting_keys,
-        help="One setting, from docs/settings.md. Wins over -f.",
+        help="Set one setting, overriding -f. The manual's Settings page lists the keys.",
     )
     file = click.option(
         "-f",
@@ -34,7 +34,7 @@ def settings(command: Command) -> Command:
         type=click.Path(readable=False),  # For completion. Reading it gives the better error.
         multiple=True,
         callback=_one,
-        help="A YAML file of settings.",
+        help="Read settings from this YAML file.",
     )
     return file(pairs(command))
 

@@ -18,6 +18,7 @@ _IN_USE = (
     *("DependencyViolation", "InUse", "Conflict", "InProgress", "Contention", "IncorrectState"),
     "ClusterContains",
 )
+SEE_PERMISSIONS = "The AWS page of the daskstack manual lists the permissions needed."
 _LOG_IN = "Log in, with `aws login`, `aws sso login` or `aws configure`, and try again."
 
 
@@ -33,7 +34,7 @@ def explained(action: str) -> Iterator[None]:
         if any(word in code for word in _STALE):
             raise CredentialsError(f"{said} {_LOG_IN}") from None
         if any(word in code for word in _FORBIDDEN):
-            raise ForbiddenError(f"{said} docs/aws.md lists the permissions needed.") from None
+            raise ForbiddenError(f"{said} {SEE_PERMISSIONS}") from None
         if any(word in code for word in _NOT_FOUND) or any(words in message for words in _GONE):
             raise NotFoundError(said) from None
         in_use = any(word in code for word in _IN_USE)

@@ -10,6 +10,7 @@ from daskstack.model.cluster import Identity
 from daskstack.model.survey import Survey
 from daskstack.targets.amazon import names, quotas
 from daskstack.targets.amazon.api import Api, filters
+from daskstack.targets.amazon.errors import SEE_PERMISSIONS
 from daskstack.targets.amazon.settings import AmazonSpec
 from daskstack.targets.amazon.subnets import Subnets
 from daskstack.targets.cloud.backend import NETWORK_RANGE
@@ -26,7 +27,7 @@ Rights = dict[tuple[str, str], str]  # By service and resource, the actions that
 class AmazonPreflight(ABC):
     """Checks rights, limits, routes and the account's own rules."""
 
-    ask: ClassVar = "Ask an administrator for docs/aws-deployer-policy.json"
+    ask: ClassVar = "Ask an administrator for the deployer policy in the daskstack manual"
     principal: ClassVar[str]  # The service to which nodes' roles are passed.
     endpoints: ClassVar[tuple[str, ...]]  # The services that nodes call, besides ENDPOINTS.
 
@@ -65,7 +66,7 @@ class AmazonPreflight(ABC):
             self.api.call(action, DryRun=True, **arguments)
         except DaskStackError as error:
             if isinstance(error, ForbiddenError) or "Free Tier" in str(error):
-                return str(error).partition(" docs/")[0]
+                return str(error).removesuffix(f" {SEE_PERMISSIONS}")
         return None
 
     def _tagging(self, *kinds: str) -> list[dict[str, Any]]:
@@ -75,7 +76,7 @@ class AmazonPreflight(ABC):
     def _rights(self) -> Iterator[str]:
         if self.caller.endswith(":root"):
             return
-        no_roles = f"{self.ask}, or for roles to give in identity (docs/team.md)."
+        no_roles = f"{self.ask}, or for existing roles to name in the identity setting."
         try:
             principal = self._principal()
             needs = self._needs().items()

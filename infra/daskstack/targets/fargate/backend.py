@@ -43,7 +43,9 @@ class FargateBackend(AmazonBackend):
     setbacks: ClassVar = {
         Setback.NO_CAPACITY: "Capacity is unavailable",
         # A new role takes some seconds to reach ECS, ECR and CloudWatch.
-        Setback.NOT_YET: r"(?i)unable to assume|assumed-role/daskstack-\S+-scheduler/\S+ is not authorized",
+        Setback.NOT_YET: (
+            r"(?i)unable to assume|assumed-role/daskstack-\S+-scheduler/\S+ is not authorized"
+        ),
     }
 
     @cached_property

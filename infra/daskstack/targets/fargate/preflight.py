@@ -7,7 +7,7 @@ from daskstack.targets.cloud.preflight import Check
 class Preflight(AmazonPreflight):
     """Checks that the user may create an ECS cluster, and run tasks in it."""
 
-    ask = f"{AmazonPreflight.ask} and docs/fargate-deployer-policy.json"
+    ask = "Ask an administrator for the AWS and Fargate deployer policies in the daskstack manual"
     principal = "ecs-tasks.amazonaws.com"
     endpoints = ("ecs",)
 

@@ -113,7 +113,9 @@ class Api:
         if status == HTTPStatus.UNAUTHORIZED:
             return CredentialsError(f"{said} {LOG_IN}")
         if status == HTTPStatus.FORBIDDEN and error and "ratelimitexceeded" not in reasons:
-            return ForbiddenError(f"{said} docs/gcp.md lists the permissions needed.")
+            return ForbiddenError(
+                f"{said} The GCP page of the daskstack manual lists the permissions needed."
+            )
         if status == HTTPStatus.NOT_FOUND and error:  # A proxy's must not pass for "deleted".
             return NotFoundError(said)
         return (InUseError if any(word in reasons for word in _IN_USE) else DaskStackError)(said)

@@ -27,7 +27,7 @@ ACT_AS = "iam.serviceAccounts.actAs"
 
 # One in each range of Private Google Access. A default route covers them too.
 _GOOGLES_ADDRESSES = (ip_address("199.36.153.4"), ip_address("199.36.153.8"))
-_ASK = "Ask an administrator for docs/gcp-deployer-role.yaml"
+_ASK = "Ask an administrator for the deployer role in the daskstack manual"
 
 
 def policy(api: Api, constraint: str) -> Document:
@@ -74,7 +74,7 @@ class Preflight:
                     *FOR_ACCOUNTS,
                     SHARE_A_REPOSITORY,
                 }
-                instead = ", or for accounts to give in identity (docs/team.md)" * only_accounts
+                instead = ", or for accounts to name in the identity setting" * only_accounts
                 resource = where.rpartition("/")[2]
                 yield f"On {resource} you lack {', '.join(missing)}. {_ASK}{instead}."
 
@@ -99,7 +99,7 @@ class Preflight:
         if not spec.identity and self._enforces("iam.disableServiceAccountCreation"):
             yield (
                 "The policy iam.disableServiceAccountCreation forbids new accounts. "
-                "Give existing ones in identity (docs/team.md)."
+                "Name existing ones in the identity setting."
             )
         if not spec.network and policy(self.api, "compute.requireVpcFlowLogs").get("allowedValues"):
             yield "The policy compute.requireVpcFlowLogs needs flow logs. Set network to your own."
