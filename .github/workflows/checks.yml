@@ -23,7 +23,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        cloud: [aws, gcp]
+        include:
+          - {cloud: aws, example: aws-gpu}
+          - {cloud: aws, example: fargate}
+          - {cloud: gcp, example: gcp-gpu}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -42,4 +45,4 @@ jobs:
           .venv/bin/uv pip install --python .venv --upgrade-package "pulumi-$CLOUD" "pulumi-$CLOUD"
           version=$(.venv/bin/python -c "import importlib.metadata as m; print(m.version('pulumi-$CLOUD'))")
           pulumi plugin install resource "$CLOUD" "$version"
-      - run: make rehearse CONFIG=examples/${{ matrix.cloud }}-gpu.yaml
+      - run: make rehearse CONFIG=examples/${{ matrix.example }}.yaml

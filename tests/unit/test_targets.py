@@ -15,7 +15,7 @@ EVERY_SETTING = [(name, key) for name, model in schema.MODELS.items() for key in
 # Each key is set to the first of these that it accepts, and that is not its default.
 SAMPLES = [
     *(3, "2h", "200GB", "yes", "spot", "198.51.100.0/24", "something", {"a": "b"}),
-    *({"a": 1}, {"a": {}}, "apptainer", "41000:41050"),
+    *({"a": 1}, {"a": {}}, "apptainer", "41000:41050", "arm64", "16GB"),
     {"scheduler": "a", "worker": "b", "deadline": "c"},
     *("arn:aws:iam::1:policy/a", "arn:aws:kms:here:1:key/a", "roles/a"),
     "projects/a/locations/b/keyRings/c/cryptoKeys/d",
@@ -72,12 +72,13 @@ def test_a_change_replaces_the_machines_that_its_effect_names():
     for target, key in EVERY_SETTING:
         (effect,), replaced = effects(target, key), replaced_by(target, key)
         if replaced is None:
-            untried.add(key)
+            untried.add(key if key in ("target", "tags") else (target, key))
         else:
             assert replaced == expected.get(effect, set()), (target, key)
         if effect is Effect.JOBS:
             assert replaced_by(target, key, scheduler_queue="service") == set(ROLES)
-    assert untried == {"target", "tags"}  # A batch system takes no tags.
+    # A batch system takes no tags, and Fargate has no GPUs.
+    assert untried == {"target", "tags", ("fargate", "worker_gpu")}
 
 
 def test_podman_is_refused_by_name(monkeypatch):
