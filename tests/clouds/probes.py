@@ -183,7 +183,7 @@ class DeclaredTasks(Declared):
         self.protect(*self.machines("worker"))
 
     def _secret(self, machine):
-        return machine.container["command"][-2]
+        return machine.container.get("command", [""] * 2)[-2]  # Another tool's may have none.
 
 
 _GOOGLE = "google.auth.compute_engine._metadata"

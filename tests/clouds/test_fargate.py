@@ -161,8 +161,8 @@ def test_a_pool_explains_its_losses_and_empties_without_a_scheduler(box, cloud, 
         assert after(1) == [(State.QUEUED, False)]
         cloud.faults, cloud.fargate_cpus = set(), 2
         assert after(2) == [(State.RUNNING, False), (State.EXITED, True)]
-        cloud.fargate_cpus = 100
         assert after(1) == [(State.RUNNING, False)]
+        cloud.fargate_cpus = 100
         (worker,) = cluster.machines("worker")
         worker.notice = True
         until(lambda: worker.status == "STOPPED")
