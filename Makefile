@@ -7,7 +7,7 @@ BIN := .venv/bin
 READY := .venv/ready
 SETTINGS := $(if $(CONFIG),-f "$(CONFIG)") $(if $(TARGET),-c "target=$(TARGET)")
 
-.PHONY: help setup demo up preview destroy rehearse test-fast test test-all test-contract test-live mutants lint chaos bench peers
+.PHONY: help setup demo up preview destroy rehearse test-fast test test-all test-contract test-live mutants lint docs chaos bench peers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -59,6 +59,9 @@ lint: $(READY) ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY) ## Build the manual as a site, in site/. A broken link fails it
+	$(BIN)/mkdocs build --strict
 
 chaos: $(READY) ## Seeded faults, then a count of leftovers: ROUNDS=100 SEED=0
 	$(BIN)/python -m benchmarks.chaos --rounds $(or $(ROUNDS),100) --seed $(or $(SEED),0)

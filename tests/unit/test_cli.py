@@ -103,4 +103,16 @@ def test_every_link_in_the_docs_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [title.lower().replace(" ", "-") for title in titles], (page, anchor)
+            slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in slugs, (page, anchor)
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+
+
+@pytest.mark.parametrize("name", ["peaks.py", "gpu.yaml"])
+def test_the_worked_example_shows_its_files_as_they_are(name):
+    text = (ROOT / "examples/recordings" / name).read_text()
+    assert f"\n{text}```" in (ROOT / "docs/gpu-job.md").read_text()
