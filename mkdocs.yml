@@ -7,7 +7,7 @@ theme:
   name: material
   font: false  # The site loads nothing from other hosts.
   palette: {primary: blue grey, accent: deep orange}
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [navigation.footer, navigation.sections, search.highlight]
 extra_css: [site.css]
 
 markdown_extensions:
