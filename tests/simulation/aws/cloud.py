@@ -220,7 +220,7 @@ class Aws(Console, Cloud):
         if self.is_throttled():
             raise refusal("Throttling", "Rate exceeded")
         if isinstance(caller, AwsMachine):
-            if "slow permissions" in self.faults and time.time() < caller.born + 15:
+            if "slow permissions" in self.faults and time.time() < caller.granted + 15:
                 raise refusal("AccessDenied", "The role has not reached this service yet")
             if "cloud unreachable" in self.faults and call.service != "secretsmanager":
                 raise refusal("ServiceUnavailable", "The simulated cloud is down")
@@ -255,7 +255,7 @@ class Aws(Console, Cloud):
         return any(fnmatchcase(action, pattern) for pattern in self.denied)
 
     def permit(self, machine, action, resource, context=None):
-        if not machine.alive or self.lags(machine.born):
+        if not machine.alive or self.lags(machine.granted):
             return False
         with self.lock:
             if not network.reaches(machine, service := action.partition(":")[0]):
@@ -346,6 +346,13 @@ class Aws(Console, Cloud):
         inside = call.backend.describe_security_groups(filters={"vpc-id": [call.params["VpcId"]]})
         if any(group.name != "default" for group in inside):
             raise refusal("DependencyViolation", "The vpc has dependencies and cannot be deleted.")
+
+    def DeleteVpcEndpoints(self, call):
+        (id,) = call.params["VpcEndpointIds"]
+        if (found := call.backend.vpc_end_points.get(id)) and found.state == "deleted":
+            error = {"Code": "InvalidVpcEndpoint.NotFound", "Message": f"{id} does not exist"}
+            return {"Unsuccessful": [{"ResourceId": id, "Error": error}]}
+        return None
 
     def DeleteSubnet(self, call):
         if any(m.record.subnet_id == call.params["SubnetId"] for m in self._attached()):

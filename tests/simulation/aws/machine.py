@@ -10,6 +10,11 @@ class AwsMachine(Machine):
 
     principal: str  # The service that assumes its `role`.
 
+    @property
+    def granted(self):
+        """The time from which its role's grants lag."""
+        return self.born
+
     def may_pull(self, image, logged_in):
         host, _, path = image.partition("@")[0].partition("/")
         if ".ecr." not in host:

@@ -57,6 +57,13 @@ class Task(AwsMachine):
         return self.cloud.backend("iam").get_role_by_arn(self.definition["taskRoleArn"])
 
     @property
+    def granted(self):
+        """A grant lags from the role's first use, so a later task does not wait again."""
+        role = self.definition["taskRoleArn"]
+        tasks = list(self.cloud.ecs.tasks.values())
+        return min([self.born, *(t.born for t in tasks if t.definition.get("taskRoleArn") == role)])
+
+    @property
     def spot(self):
         return self.provider == "FARGATE_SPOT"
 
