@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from daskstack import DaskStackError
-from daskstack.images import layers, repository
+from daskstack.images import pieces, repository
 from daskstack.images.registry import RegistryBuilder
 from daskstack.images.repository import Repository
 from daskstack.model.cluster import Place
@@ -23,7 +23,7 @@ FILES = {f"packages/{number}": os.urandom(600_000) for number in range(5)}
 
 @pytest.fixture
 def build(box, cloud, monkeypatch):
-    monkeypatch.setattr(layers, "PIECE_BYTES", 10**6)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 10**6)
     login = backend_for(Place("gcp")).login
     # The registry's storage outlives a run, so each test has repositories of its own.
     base = cloud.registry.push_empty_image(f"{MIRROR}/{box.name}", {})

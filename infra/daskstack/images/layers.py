@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import itertools
 import os
 import shutil
 import subprocess
@@ -15,8 +14,6 @@ from daskstack.model.cluster import CONDA_PREFIX, MANIFEST_PATH, Manifest
 from daskstack.model.codec import dumps
 
 ROOT = PurePosixPath(MANIFEST_PATH).parent
-PIECE_BYTES = 128 * 2**20
-MOST_PIECES = 40  # Docker can stack about 120 layers.
 HOME, USER_ID = "home/dask", 1000
 # Installers' notes on where a package came from, which may hold a password.
 NOT_SHIPPED = {"__pycache__", ".lock", "direct_url.json", "uv_build.json", "uv_cache.json"}
@@ -59,19 +56,6 @@ def write_project(files: Files, manifest: Manifest, output: Path) -> None:
     with tarfile.open(output, "w") as archive:
         _add_site(archive, site, ROOT / "project")
         _add(archive, MANIFEST_PATH.lstrip("/"), dumps(manifest).encode())
-
-
-def split(layer: Path) -> list[Path]:
-    """Cut a large layer into several, since Google's registry takes a layer only in one request."""
-    limit = max(PIECE_BYTES, layer.stat().st_size // MOST_PIECES)
-    pieces: list[Path] = []
-    with tarfile.open(layer) as whole:
-        for number, members in itertools.groupby(whole, lambda member: member.offset // limit):
-            pieces.append(layer.with_suffix(f".{number}.tar"))
-            with tarfile.open(pieces[-1], "w") as piece:
-                for member in members:
-                    piece.addfile(member, whole.extractfile(member) if member.isfile() else None)
-    return pieces
 
 
 def compile_bytecode(site: Path, place: PurePosixPath) -> None:

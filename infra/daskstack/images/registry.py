@@ -1,13 +1,10 @@
 """Builds in a registry, by appending layers to the base through its API. It needs no engine."""
 
 import copy
-import gzip
-import hashlib
-import shutil
 from pathlib import Path
 
 from daskstack.errors import ConfigError
-from daskstack.images import layers, shipped_files
+from daskstack.images import pieces, shipped_files
 from daskstack.images.repository import OCI_MANIFEST, Document, Login, Repository, split
 from daskstack.system import progress
 
@@ -51,7 +48,7 @@ class RegistryBuilder:
             for blob in self._manifest["layers"]:
                 self._destination.take(self._source, blob["digest"])
             config = self._config | {"config": shipped_files.configure(self._config["config"])}
-            self._append(self._manifest, config, layer, tag)
+            self._append(self._manifest, config, pieces.cut(layer, by_package=True), tag)
 
     def add_project(self, layer: Path, onto: str, tag: str, labels: dict[str, str]) -> str:
         with self._destination.explained("push to"):
@@ -61,30 +58,19 @@ class RegistryBuilder:
             assert found
             config = self._destination.document(found[1]["config"])
             config["config"]["Labels"] = (config["config"].get("Labels") or {}) | labels
-            return self._append(found[1], config, layer, tag)
+            return self._append(found[1], config, pieces.cut(layer, by_package=False), tag)
 
-    def _append(self, manifest: Document, config: Document, layer: Path, tag: str) -> str:
+    def _append(
+        self, manifest: Document, config: Document, packed: list[pieces.Piece], tag: str
+    ) -> str:
         manifest = {"mediaType": OCI_MANIFEST} | copy.deepcopy(manifest)
         kind = DOCKER_LAYER if manifest["mediaType"] == DOCKER_MANIFEST else OCI_LAYER
         config = copy.deepcopy(config)
-        packed = dict(map(_compress, layers.split(layer)))
-        count = progress.byte_counter(self._show, sum(path.stat().st_size for path in packed))
-        for path, diff_id in packed.items():
+        count = progress.byte_counter(self._show, sum(path.stat().st_size for path, _ in packed))
+        for path, diff_id in packed:
             digest, size = self._destination.upload(path, count), path.stat().st_size
             manifest["layers"].append({"mediaType": kind, "digest": digest, "size": size})
             config["rootfs"]["diff_ids"].append(diff_id)
             if config.get("history"):
-                config["history"].append({"created_by": f"daskstack: {layer.stem}"})
+                config["history"].append({"created_by": f"daskstack: {path.stem}"})
         return self._destination.publish(tag, manifest, config)
-
-
-def _compress(piece: Path) -> tuple[Path, str]:
-    """Replace a layer with its compressed form. Returns that, and the digest of the plain one."""
-    packed = piece.with_suffix(".gz")
-    with piece.open("rb") as plain, packed.open("wb") as file:
-        with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as output:
-            shutil.copyfileobj(plain, output, 2**20)
-        plain.seek(0)
-        diff_id = f"sha256:{hashlib.file_digest(plain, 'sha256').hexdigest()}"
-    piece.unlink()
-    return packed, diff_id
