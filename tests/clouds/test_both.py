@@ -40,7 +40,7 @@ def test_what_cannot_work_is_refused_before_anything_is_created(box, cloud):
     asked = box.run("up", box.name, *box.flags(), status=2).stderr
     assert "a scheduler and 2 workers" in asked
     assert "36 machine-hours until the deadline" in asked
-    assert "at most 1,559. It costs $0." in asked
+    assert "at most 1,559 machine-hours. It costs $0." in asked
     assert "without traffic. There is no terminal" in asked
 
 

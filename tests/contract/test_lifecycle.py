@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import signal
 import sys
 import textwrap
@@ -53,6 +54,20 @@ def test_plain_pulumi_from_preview_to_destroy(box):
 
     box.pulumi("destroy", "--yes", "--skip-preview")
     assert box.leftovers() == []
+
+
+def test_up_shows_and_logs_how_long_each_phase_took(box):
+    told = box.run("up", box.name, *box.flags(n_workers=2, wait_for_workers="50%")).stderr
+    shown = dict(re.findall(r"^  (\w+) +([\d.]+)s +#+$", told, re.MULTILINE))
+    assert [p for p in shown if p != "image"] == ["checks", "resources", "scheduler", "workers"]
+    assert float(shown["resources"]) > 0
+
+    def logged():
+        log = box.run("logs", box.name, "scheduler").stdout
+        return dict(re.findall(r"(\w+) took ([\d.]+)s", log))
+
+    until(lambda: logged() == shown)
+    until(lambda: len(box.ids("worker")) == 2)
 
 
 def test_an_update_changes_only_what_was_given(box, tmp_path):

@@ -133,6 +133,26 @@ def test_a_failing_readiness_check_is_shown_and_does_not_stop_the_idle_timeout()
     assert world.said("not-ready") == ["they cannot reach each other"]
 
 
+@pytest.mark.parametrize(
+    ("share", "enough"), [("all", 10), ("25%", 3), (0.7, 7), (1, 1), ("1.0", 10), (99, 10)]
+)
+def test_a_cluster_is_ready_with_a_share_of_its_workers_and_the_rest_still_come(share, enough):
+    world = World(n_workers=10, wait_for_workers=share, idle_timeout="none")
+    for machines in (enough - 1, enough):
+        world.pool.sold_out = False
+        world.pool.resize(machines, [])
+        world.pool.sold_out = True
+        assert world.run(20).controller.report().ready == (machines == enough)
+    world.pool.sold_out = False
+    assert world.run(20).states() == ["running"] * 10
+
+
+@pytest.mark.parametrize("share", [0, "0%", "150%", 2.5, -1, "half", "", True, "0,5"])
+def test_a_share_that_cannot_be_waited_for_is_refused(share):
+    with pytest.raises(ConfigError, match="Write it like 2, 50% or all"):
+        World(wait_for_workers=share)
+
+
 def test_waiting_for_the_first_workers_is_not_idle():
     world = World(n_workers=2, idle_timeout="10s")
     world.pool.boot_seconds = (200, 200)

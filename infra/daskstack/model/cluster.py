@@ -1,5 +1,6 @@
 """A cluster as its state records it."""
 
+import math
 from pathlib import PurePath
 from typing import Any
 
@@ -10,9 +11,10 @@ from daskstack.model.codec import Message, stored_default
 
 FORMAT = 1
 # Version 2 bounds its pool, 3 has `scheduler_port`, uploads and jobs, 4 has pools and prices, and
-# 5 runs on a cloud without VMs.
+# 5 runs on a cloud without VMs, and has `wait_for_workers` and the timeline.
 NODE_VERSION = 5
 DEFAULT_POOL = "default"
+EVERY_WORKER = "100%"
 PROJECT = "daskstack"
 REGISTRY_FOR = "registry_for"  # The config of a stack that holds a registry, not a cluster.
 LOOPBACK = "127.0.0.1"
@@ -153,6 +155,14 @@ class Policy(Message, frozen=True):
     max_cost: float | None = None
     cutoff: float | None = None  # When a cloud ends the cluster, to keep max_cost.
     funded_until: float | None = None  # The same with no cloud. The scheduler keeps moving it.
+    wait_for_workers: str = EVERY_WORKER  # A count or a percentage.
+
+    def enough_of(self, machines: int) -> int:
+        """Return how many of these machines must have joined for the cluster to be ready."""
+        amount, is_percent, _ = self.wait_for_workers.partition("%")
+        return min(
+            machines, math.ceil(float(amount) * machines / 100 if is_percent else int(amount))
+        )
 
     @property
     def by_pool(self) -> dict[str, "Policy"]:

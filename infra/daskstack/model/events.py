@@ -44,6 +44,7 @@ class EventKind(StrEnum):
     MACHINE_LOST = "machine-lost"
     NO_POOL = "no-pool"
     NOT_READY = "not-ready"
+    PHASE = "phase"  # How long one phase of the start took.
     QUOTA = "quota"
     REFUSED = "refused"
     RESTART = "restart"
@@ -54,7 +55,8 @@ class EventKind(StrEnum):
     UNREACHABLE = "unreachable"
 
 
-BOOKKEEPING = (EventKind.SCRATCH, EventKind.LISTENING, EventKind.SPENDING)  # Users see none.
+# These stay in the logs, and are left out of `status`.
+BOOKKEEPING = (EventKind.SCRATCH, EventKind.LISTENING, EventKind.SPENDING, EventKind.PHASE)
 DEATHS = (EventKind.RESTART, EventKind.MACHINE_LOST)
 Emit = Callable[[EventKind, str, str], None]  # It takes a kind, a machine and a message.
 

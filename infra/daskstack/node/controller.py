@@ -266,7 +266,8 @@ class Controller:
 
     def _check_readiness(self) -> None:
         complete = all(
-            pool.generation and len(pool.in_state(State.RUNNING)) >= self._least(pool)
+            pool.generation
+            and len(pool.in_state(State.RUNNING)) >= pool.policy.enough_of(self._least(pool))
             for pool in self.pools.values()
         )
         self.readiness.step(complete, self.policy.connect_timeout, self.now)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from daskstack.errors import ConfigError, DaskStackError, VersionMismatchError
-from daskstack.model import versions
+from daskstack.model import events, versions
 from daskstack.model.cluster import LOOPBACK
 from daskstack.model.codec import dumps, loads
 from daskstack.model.events import EventKind
@@ -60,6 +60,7 @@ class Service:
                 "hold": lambda body: controller.ownership.hold(),
                 "abandon": lambda body: controller.ownership.abandon(loads(body, str)),
                 "adopt": lambda body: controller.adopt(),
+                "phases": lambda body: _log(loads(body, list[Event])),
             },
         )
 
@@ -107,3 +108,8 @@ class Service:
             raise ConfigError(
                 f"{request.machine} does not answer ({error}). See `daskstack status`."
             ) from None
+
+
+def _log(told: list[Event]) -> None:
+    for event in told:
+        events.write(event)

@@ -145,9 +145,17 @@ def _diagnose(question: Callable[[], bool], unknown: bool) -> bool:
         return unknown
 
 
-def wait_until_ready(stack: Stack, show: progress.Detail, again: bool = False) -> Report:
+def wait_until_ready(
+    stack: Stack,
+    show: progress.Detail,
+    again: bool = False,
+    on_answer: Callable[[], None] | None = None,
+) -> Report:
     """Wait until the cluster has been ready once, or `again` after a change."""
     try:
+        if on_answer:
+            ask(stack)
+            on_answer()
         report = wait_for(stack, lambda r: r.ready or (r.started and not again), show)
     except DaskStackError:
         # The rollback is about to take its log.

@@ -37,8 +37,8 @@ class Estimate:
 def describe_bound(at_most: float | None) -> str:
     if at_most is None:
         return "Its nodes run an older or unknown daskstack, so we cannot give an upper bound."
-    worst = "Scaled to max_workers, with a replacement beside every worker"
-    return f"{worst}, it is at most {at_most:,.0f}."
+    worst = "Scaled to max_workers, with all the replacements that may run beside them"
+    return f"{worst}, it is at most {at_most:,.0f} machine-hours."
 
 
 def estimate(plan: Plan) -> Estimate:

@@ -19,6 +19,7 @@ from daskstack.operations import connection, spending
 from daskstack.operations.deploy import deploy, save_logs
 from daskstack.operations.destroy import destroy_held, swept_on_failure
 from daskstack.operations.plan import Plan, make_plan
+from daskstack.operations.timeline import Timeline
 from daskstack.operations.update import update
 from daskstack.settings.models import Spec
 from daskstack.settings.schema import Settings, merge, validate
@@ -57,21 +58,28 @@ def up(
         if not given or _is_as_wanted(live, given):
             return live  # Without holding the name, so any number of clients can start at once.
     with exclusive(name, TURN_SECONDS if live else 0):
+        timeline = Timeline()
         stack = state.find(name)
         store = stack.store if stack else _store_for(given)
         plan = make_plan(stack, given, rebuild)
         hooks.check(plan.spec)
+        timeline.end("checks")
         if question := spending.question(plan):
             confirm_spending(question)
         if rebuild and plan.live and plan.live.runtime.image:
             progress.say(f"A new image replaces every machine of {name}, and their data is lost.")
+        timeline.resume()
         _prepare_image(plan, rebuild, to_connect)
+        if plan.image:
+            timeline.end("image")
         if plan.live:
             if not to_connect:
                 _adopt(plan.live)
             ready = update(plan.live, plan, confirm)
         else:
-            ready = _create(stack or Stack(name, store, {}), bool(stack), plan, hooks)
+            ready = _create(stack or Stack(name, store, {}), bool(stack), plan, hooks, timeline)
+            if not to_connect:
+                progress.say(timeline.describe())
     _announce(ready)
     for note in plan.backend.notes(plan.spec):
         progress.say(note)
@@ -141,7 +149,7 @@ def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
     connection.check_versions(manifest.versions, "the image", refuse=to_connect)
 
 
-def _create(stack: Stack, exists: bool, plan: Plan, hooks: Hooks) -> Stack:
+def _create(stack: Stack, exists: bool, plan: Plan, hooks: Hooks, timeline: Timeline) -> Stack:
     name = stack.name
     # A stack that the user made is theirs to keep, with its secrets provider.
     users_own = bool(exists and not stack.has("Identity") and stack.store.users_backend)
@@ -158,7 +166,12 @@ def _create(stack: Stack, exists: bool, plan: Plan, hooks: Hooks) -> Stack:
     try:
         with progress.step(f"Creating {name}") as show:
             made = deploy(stack, plan.settings, show)
-            connection.wait_until_ready(made, show, again=True)
+            timeline.end("resources")
+            connection.wait_until_ready(
+                made, show, again=True, on_answer=lambda: timeline.end("scheduler")
+            )
+            timeline.end("workers")
+        timeline.record(made)
         hooks.on_create(made)
     except BaseException as error:
         with (

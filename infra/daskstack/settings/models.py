@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator, model_validator
 
 from daskstack.model import labels
-from daskstack.model.cluster import DEFAULT_POOL, Keys, Place, Policy, Rates
+from daskstack.model.cluster import DEFAULT_POOL, EVERY_WORKER, Keys, Place, Policy, Rates
 from daskstack.model.machines import Group, Role, Sizing, Template, dasks_scratch
 from daskstack.settings import values as v
 from daskstack.settings.traits import Effect, Use
@@ -49,9 +49,11 @@ class Spec(BaseModel):
     target: Annotated[str, Effect.FIXED, Use.PLACE, Use.SURVEYED]
     """Where the cluster runs. The default is `local`."""
     n_workers: Annotated[v.SizeRange, Effect.LIVE, Use.POOLED] = (2, 2)
-    """Worker machines. `[min, max]` adapts."""
+    """The number of worker machines. With `[min, max]`, the number follows the work."""
     max_workers: Annotated[v.Positive | None, Effect.LIVE, Use.POOLED] = None
-    """The ceiling for scaling. Default: 64, or `n_workers` if that is more or there is a cap."""
+    """The limit for scaling. Defaults to 64, or to `n_workers` if larger or under `max_cost`."""
+    wait_for_workers: Annotated[v.Share, Effect.LIVE, Use.POOLED] = EVERY_WORKER
+    """How many of `n_workers` must join before the cluster is ready: a count, or a percentage."""
     worker_processes: Annotated[v.Positive | None, Effect.WORKERS] = None
     """Dask workers per machine. Defaults to 1, or to one per GPU."""
     worker_threads: Annotated[v.Positive | None, Effect.WORKERS] = None
@@ -65,7 +67,7 @@ class Spec(BaseModel):
     pools: Annotated[v.Pools, Effect.POOLS, Use.SURVEYED] = {}
     """More [pools](pools.md) of workers by name, each with the settings in which it differs."""
     max_cost: Annotated[v.Cap, Effect.LIVE, Use.SURVEYED] = None
-    """Dollars. The cluster ends before it has [spent more](costs.md#the-cap)."""
+    """A [cap](costs.md#the-cap) in US dollars. The cluster ends before it has spent more."""
     hourly_price: Annotated[v.Dollars | None, Effect.LIVE, Use.POOLED] = None
     """Dollars an hour for one worker machine. It overrides a cloud's price."""
     idle_timeout: Annotated[v.Timeout, Effect.LIVE] = 30 * 60
@@ -73,7 +75,7 @@ class Spec(BaseModel):
     cluster_timeout: Annotated[v.Timeout, Effect.LIVE] = 12 * 3600
     """The deadline, counted from creation."""
     start_timeout: Annotated[v.Timeout, Effect.LIVE] = 5 * 60
-    """How long a machine may take to start. Time in a queue counts only if this is set."""
+    """How long a machine may take to start. Time in a batch queue counts only if you set this."""
     connect_timeout: Annotated[v.Duration, Effect.LIVE] = 30
     """How long a client keeps trying to connect."""
     silence_timeout: Annotated[v.Timeout, Effect.LIVE] = 3 * 60
@@ -87,9 +89,9 @@ class Spec(BaseModel):
     tags: Annotated[v.TextMapping, Effect.MACHINES] = {}
     """Your own labels on every machine. Batch jobs cannot have any."""
     local_directory: Annotated[v.Text | None, Effect.MACHINES] = None
-    """Scratch, with `$VARIABLES`. Default: Dask's `temporary-directory`, or the job's folder."""
+    """The scratch folder, with `$VARIABLES` expanded. Defaults to Dask's or the job's own."""
     upload: Annotated[v.Upload, Effect.LIVE] = (v.AUTO,)
-    """Send your own Python files to the nodes. A list of paths sends those too. Or `none`."""
+    """`auto` [uploads your Python files](code.md), a list adds paths, and `none` sends nothing."""
 
     _pools: dict[str, Self] = PrivateAttr(default_factory=dict)
 
@@ -168,7 +170,10 @@ class Spec(BaseModel):
 
     def node_needs(self) -> dict[str, int]:
         """Return the settings in use that older nodes would ignore, each with its NODE_VERSION."""
-        return {key: 4 for key in ("pools", "max_cost", "worker_resources") if getattr(self, key)}
+        needs = {key: 4 for key in ("pools", "max_cost", "worker_resources") if getattr(self, key)}
+        if any(its.wait_for_workers != EVERY_WORKER for its in self.by_pool.values()):
+            needs["wait_for_workers"] = 5
+        return needs
 
     @property
     def place(self) -> Place:
@@ -238,6 +243,7 @@ class Spec(BaseModel):
             upload=() if self.upload == (v.AUTO,) else self.upload,
             rates=None if self.hourly_price is None else Rates({"": self.hourly_price}),
             max_cost=self.max_cost,
+            wait_for_workers=self.wait_for_workers,
         )
 
 
@@ -245,9 +251,9 @@ class SizedSpec(Spec):
     """The settings of targets whose machines are sized by number rather than by type."""
 
     worker_cpu: Annotated[v.Positive | None, Effect.WORKERS] = None
-    """CPUs per machine: half the host's, or in a job one per thread. On a cloud, it picks types."""
+    """CPUs per machine. Defaults to half the host's, or in a batch job to one per thread."""
     worker_memory: Annotated[v.Bytes | None, Effect.WORKERS] = None
-    """Memory per machine: half the host's, or in a job 2 GB a CPU. On a cloud, it picks types."""
+    """Memory per machine. Defaults to half the host's, or in a batch job to 2 GB per CPU."""
 
     def sizing(self) -> Sizing:
         # Half a host each, so that the default two workers fill it.

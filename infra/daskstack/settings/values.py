@@ -125,6 +125,18 @@ def parse_size_range(value: object) -> tuple[int, int]:
     return minimum, maximum
 
 
+def _parse_share(value: object) -> str:
+    """Read a count or a percentage. As in Coiled, a decimal such as 0.5 or 1.0 is a fraction."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"0*[1-9]\d{0,5}", text, re.ASCII):
+        return str(int(text))
+    share = re.fullmatch(r"(\d*\.?\d+) ?(%?)", "100%" if text == "all" else text, re.ASCII)
+    percent = round(float(share[1]) * (1 if share[2] else 100), 2) if share else 0
+    if not 0 < percent <= 100:
+        raise ValueError("is not a number or share of the workers. Write it like 2, 50% or all")
+    return f"{percent:g}%"
+
+
 def _parse_text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or not _is_portable(value):
         raise ValueError("is not text. Give one value, in quotes")
@@ -347,6 +359,7 @@ PortRange = Annotated[tuple[int, int], BeforeValidator(_parse_port_range), Shape
 ContainerRuntime = Annotated[str, BeforeValidator(_parse_container_runtime)]
 Architecture = Annotated[str, BeforeValidator(_parse_architecture)]
 SizeRange = Annotated[tuple[int, int], BeforeValidator(parse_size_range), Shape.LIST]
+Share = Annotated[str, BeforeValidator(_parse_share)]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 TextList = Annotated[tuple[str, ...], BeforeValidator(_parse_text_list), Shape.LIST]
 TextMapping = Annotated[dict[str, str], BeforeValidator(_parse_text_mapping), Shape.TEXT_MAPPING]

@@ -146,7 +146,7 @@ class VmSpec(CloudSpec):
     worker_cpu: Annotated[v.Positive | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
     """The least CPUs per machine, for [picking the types](clouds.md#machine-types)."""
     worker_memory: Annotated[v.Bytes | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
-    """The least memory per machine, likewise."""
+    """The least memory per machine, for [picking the types](clouds.md#machine-types)."""
     worker_gpu_type: Annotated[v.LowerName | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
     """A GPU such as `t4`, `l4` or `a100`. It picks the machine types if you do not."""
     scheduler_vm_types: Annotated[v.LowerNames, Effect.SCHEDULER, Use.SURVEYED, Use.COSTLY] = ()

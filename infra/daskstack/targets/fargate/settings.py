@@ -23,13 +23,13 @@ class FargateSpec(AmazonSpec):
     worker_cpu: Annotated[v.Positive | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
     """CPUs per task, rounded up to [a size that Fargate has](fargate.md#sizes). Defaults to 2."""
     worker_memory: Annotated[v.Bytes | None, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = None
-    """Memory per task, rounded up likewise. Defaults to 4 GiB a CPU."""
+    """Memory per task, rounded up to a size that Fargate has. Defaults to 4 GiB per CPU."""
     worker_disk_size: Annotated[v.Bytes, Effect.WORKERS, Use.SURVEYED, Use.COSTLY] = 50 * GIB
     """Each task's ephemeral storage, which holds the image and scratch."""
     scheduler_cpu: Annotated[v.Positive | None, Effect.SCHEDULER, Use.SURVEYED, Use.COSTLY] = None
     """The scheduler's CPUs, rounded up as `worker_cpu` is. Defaults to 1."""
     scheduler_memory: Annotated[v.Bytes | None, Effect.SCHEDULER, Use.SURVEYED, Use.COSTLY] = None
-    """The scheduler's memory, rounded up likewise. Defaults to 4 GiB a CPU."""
+    """The scheduler's memory, rounded up as `worker_memory` is. Defaults to 4 GiB per CPU."""
     architecture: Annotated[v.Architecture, Effect.MACHINES, Use.SURVEYED, Use.COSTLY] = "amd64"
     """`amd64`, or `arm64` for Graviton."""
 
