@@ -14,12 +14,14 @@ BENCHMARKS = [
     overhead.ls,
     work.beside_stock,
     overhead.scaling,
+    overhead.control,
     overhead.preview,
     logs.memory,
     failures.teardown,
     failures.errors,
     images.builds,
     images.size,
+    images.pushes,
 ]
 
 compileall.compile_dir(ROOT / "infra/daskstack", quiet=1)  # As an installed copy is.

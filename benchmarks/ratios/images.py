@@ -1,5 +1,6 @@
 """Building images."""
 
+import re
 import statistics
 import sys
 from contextlib import redirect_stderr
@@ -9,9 +10,11 @@ from io import StringIO
 from benchmarks.ratios.measuring import box_on, row, timed
 from daskstack.images import build as images
 from daskstack.images import shipped_files
+from daskstack.images.repository import Repository, split
 from daskstack.model import versions
 from daskstack.settings import schema
 from tests.harness import BIN
+from tests.harness.registry import registry
 from tests.harness.targets import base_image, cpu_image, docker
 from tests.images.conftest import make_project
 
@@ -70,3 +73,32 @@ def size():
         plain = sum(p.stat().st_size for p in (box.folder / "plain").rglob("*") if p.is_file())
     ours = of(cpu_image()) - of(base_image())
     row("cpu image less its base / plain install", ours / 1e6, plain / 1e6, "1.15", "MB")
+
+
+def pushes():
+    with box_on("docker") as box, registry(box.folder / "registry") as (host, _):
+        docker("tag", base_image(), base := f"{host}/base")
+        try:
+            docker("push", base)
+        finally:
+            docker("rmi", base)
+
+        def blobs(*more):
+            settings = {"target": "docker", "base_image": base, "registry": f"{host}/dask"}
+            spec = schema.validate(settings | {"requirements": [str(box.folder / "needs.txt")]})
+            lock = (shipped_files.FOLDER / "cpu/requirements.lock").read_text()
+            pins = re.findall(r"^\S+==[^\\\n]+", lock, re.MULTILINE)
+            (box.folder / "needs.txt").write_text("\n".join([*pins, *more]))
+            with redirect_stderr(StringIO()):
+                image = images.build(spec, versions.this_environment().architecture, push=True)
+            return sizes(image.reference)
+
+        def sizes(reference):
+            name, alias = split(reference)
+            _, manifest = Repository(name, lambda host: None).manifest(alias)
+            return {layer["digest"]: layer["size"] / 1e6 for layer in manifest["layers"]}
+
+        first, second = blobs(), blobs("humanize")
+        pushed = sum(second[digest] for digest in second.keys() - first.keys())
+        ours = sum(first[digest] for digest in first.keys() - sizes(base).keys())
+    row("Bytes pushed after adding one small package / the first push", pushed, ours, "0.2", "MB")

@@ -10,6 +10,7 @@ from daskstack.model.machines import Machine
 from daskstack.model.messages import Listing
 from daskstack.node.autoscaler import Autoscaler
 from daskstack.settings import schema
+from tests.unit.world import World
 
 TASK = "assert client.submit(abs, -1).result() == 1"
 STOCK = f"from distributed import Client; client = Client(); {TASK}"
@@ -96,6 +97,28 @@ def scaling():
 
     times = medians([partial(cpu_seconds, count) for count in (1000, 100)])
     row("CPU of the scaling loop with 1,000 machines / with 100", *times, "12")
+
+
+def control():
+    """The real controller and pool loop, on the unit tests' stub machines."""
+
+    def cpu_seconds(step, count):
+        world = worlds[count]
+        began = time.process_time()
+        for _ in range(20):
+            step(world)
+        return (time.process_time() - began) / 20
+
+    worlds = {n: World(n_workers=n, idle_timeout="none").run(20) for n in (2000, 200)}
+    assert all(world.states() == ["running"] * n for n, world in worlds.items())
+    steps = {
+        "One control tick": lambda world: world.controller.tick(0.01),
+        "One listing": lambda world: dumps(world.controller.orders(world.pool.listing())),
+        "The scheduler's report": lambda world: dumps(world.controller.report()),
+    }
+    for name, step in steps.items():
+        times = medians([partial(cpu_seconds, step, count) for count in worlds], 15)
+        row(f"{name}, 2,000 machines / 200", *(1000 * each for each in times), "11", "ms")
 
 
 def preview():
