@@ -132,7 +132,8 @@ def test_sweep_removes_stopping_tasks_and_only_reports_cloudproviders(box, cloud
     sweep("fargate", cluster.identity.cluster_id, "--delete", "--yes")
     assert box.leftovers() == []
     assert box.baseline <= cloud.inventory()
-    box.pulumi("destroy", "--yes", "--skip-preview")
+    # AWS's provider fails to revoke the rules of a security group that is already gone.
+    box.pulumi("destroy", "--yes", "--skip-preview", "--refresh")
 
 
 @listed
