@@ -82,7 +82,12 @@ def test_all_that_a_google_project_lacks_is_named_at_once(cloud):
     }
     said = refusal(cloud)
     assert "lack iam.roles.create, resourcemanager.projects.setIamPolicy, secretmanager" in said
-    for fix in ("Set network and private", "Set machine_image", "in the identity setting", "Set disk_key"):
+    for fix in (
+        "Set network and private",
+        "Set machine_image",
+        "in the identity setting",
+        "Set disk_key",
+    ):
         assert fix in said
 
 
