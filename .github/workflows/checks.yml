@@ -8,7 +8,7 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     container: # The gate installs Debian's packages, and starts a Docker engine of its own.
       image: python:3.11-bookworm
       options: --privileged --init
