@@ -57,7 +57,8 @@ from daskstack.targets import backend_for
 from daskstack.operations import plan, up
 began = time.perf_counter()
 checked = schema.validate({0})
-up._prepare_image(plan.Plan({0}, checked, backend_for(checked.place), None, []), False, False)
+planned = plan.Plan({0}, checked, backend_for(checked.place), None, [])
+up._prepare_image(planned, False, False, print)
 print(time.perf_counter() - began)
 """
 

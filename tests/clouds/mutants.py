@@ -38,7 +38,7 @@ AWS = {
         "internet route": ('"cidr_block": ANYWHERE', '"cidr_block": "172.16.0.0/12"'),
         "subnet not routed": ("route_table_id=table, opts", "route_table_id=default.id, opts"),
     },
-    (would_work, "amazon/resources/roles.py"): {
+    (would_work, "amazon/resources/rights.py"): {
         **without(
             *("secretsmanager:GetSecretValue", "logs:CreateLogStream", "logs:PutLogEvents"),
             *("ecr:GetAuthorizationToken", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
@@ -46,7 +46,7 @@ AWS = {
         ),
         "bucket not read": ('allow("s3:GetObject", *writes', 'allow("s3:GetObjectAcl", *writes'),
         "every bucket read": (' | {"Condition": {"StringNotEquals": strangers}}', NOTHING),
-        "schedules not trusted": ('f"schedule-group/{cluster.prefix}"', '"schedule-group/default"'),
+        "schedules not trusted": ('f"schedule-group/{reach.prefix}"', '"schedule-group/default"'),
     },
     (would_work, "aws/resources/rights.py"): {
         **without(
@@ -100,7 +100,7 @@ FARGATE = {
         ),
         "nodes stop no task": ('"ecs:StopTask", own', "own"),
         "deadline stops no task": ('"ecs:StopTask", on', '"ecs:ListTasks", on'),
-        "another cluster listed": ('f"cluster/{cluster.prefix}"', '"cluster/default"'),
+        "another cluster listed": ('f"cluster/{reach.prefix}"', '"cluster/default"'),
         "ECS not trusted": ('"ecs-tasks.amazonaws.com"', '"ec2.amazonaws.com"'),
     },
     (would_work, "fargate/resources/cluster.py"): {

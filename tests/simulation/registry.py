@@ -1,4 +1,4 @@
-"""A real registry on loopback, behind every simulated one. It keeps its images in the cache."""
+"""A real registry on loopback, behind every simulated one. Its images stay in the cache."""
 
 import functools
 import hashlib
@@ -22,11 +22,12 @@ MIRROR = "mirror.invalid"  # A public registry, which holds the base.
 
 
 class Registry:
-    def __init__(self, folder):
+    def __init__(self, folder, storage=None):
+        storage = storage or paths.cache() / "simulated-registry"
         self.engine, self.host = None, f"127.0.0.1:{free_endpoint().port}"
         config = {
             "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": str(paths.cache() / "simulated-registry")}},
+            "storage": {"filesystem": {"rootdirectory": str(storage)}},
             "http": {"addr": self.host, "relativeurls": True},
         }
         (folder / "registry.yml").write_text(json.dumps(config))
@@ -70,10 +71,15 @@ class Registry:
 
     def local(self, image):
         """As the engine knows it. It keeps one copy, however many simulations have pulled it."""
+        return self._manifest(image)["config"]["digest"]
+
+    def layer_sizes(self, image):
+        return [layer["size"] for layer in self._manifest(image)["layers"]]
+
+    def _manifest(self, image):
         name, digest = split(image)
-        manifest = f"http://{self.host}/v2/{name.partition('/')[2]}/manifests/{digest}"
-        accept = {"Accept": MANIFEST}
-        return self._session.get(manifest, headers=accept, timeout=30).json()["config"]["digest"]
+        url = f"http://{self.host}/v2/{name.partition('/')[2]}/manifests/{digest}"
+        return self._session.get(url, headers={"Accept": MANIFEST}, timeout=30).json()
 
     def pull(self, image):
         with suppress(NotFound):

@@ -9,13 +9,13 @@ from daskstack.model.cluster import Keys
 from daskstack.model.machines import ROLES
 from daskstack.settings import schema
 from daskstack.settings.traits import Effect
-from daskstack.targets.protocol import Backend, Registry
+from daskstack.targets.protocol import Backend, Registry, Sharing
 
 EVERY_SETTING = [(name, key) for name, model in schema.MODELS.items() for key in model.model_fields]
 # Each key is set to the first of these that it accepts, and that is not its default.
 SAMPLES = [
     *(3, "2h", "200GB", "yes", "spot", "198.51.100.0/24", "something", {"a": "b"}),
-    *({"a": 1}, {"a": {}}, "apptainer", "41000:41050", "arm64", "16GB"),
+    *({"a": 1}, {"a": {}}, "apptainer", "41000:41050", "arm64", "16GB", "identity"),
     {"scheduler": "a", "worker": "b", "deadline": "c"},
     *("arn:aws:iam::1:policy/a", "arn:aws:kms:here:1:key/a", "roles/a"),
     "projects/a/locations/b/keyRings/c/cryptoKeys/d",
@@ -28,6 +28,7 @@ def test_a_record_agrees_with_its_parts(target):
     backend = target.load(target.backend)
     assert issubclass(backend, Backend)
     assert issubclass(backend, Registry) == bool(target.registry)
+    assert issubclass(backend, Sharing) == bool(target.shared)
     assert bool(target.pool) == bool(target.instance)
     for part in filter(None, [target.pool, target.instance, target.migration]):
         assert callable(target.load(part))

@@ -342,6 +342,18 @@ def migrate(target: str | None) -> None:
     click.echo(migrate(target), nl=False)
 
 
+@daskstack.command(epilog=options.examples("share -c target=aws -c share=network,identity"))
+@options.settings
+def share(file: str | None, pairs: Pairs) -> None:
+    """Create the network and identity that cloud clusters share.
+
+    The `share` setting says which. `up` also creates them, but plain Pulumi does not.
+    """
+    from daskstack.operations import account_stacks, inputs
+
+    account_stacks.share(inputs.layers(file, pairs))
+
+
 @daskstack.group()
 def image() -> None:
     """Build the image that nodes run."""

@@ -9,7 +9,7 @@ from typing import cast
 from pulumi import dynamic
 
 from daskstack.components.providers import Props, Provider, await_generations, identity_in, route_in
-from daskstack.errors import DaskStackError
+from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import costs
 from daskstack.model.cluster import DEFAULT_POOL, Policy
 from daskstack.model.codec import dumps, loads, loads_optional
@@ -46,7 +46,16 @@ class SurveyProvider(StoredInputs):
         checked = cast(CloudSpec, schema.validate(json.loads(news["settings"])))
         before = loads(_olds["survey"], Survey) if _olds else None
         backend = cast(Surveyor, backend_for(before.place if before else checked.place))
-        survey = backend.survey(checked, before, move=bool(os.environ.get(NO_CAPACITY_VARIABLE)))
+        if missing := [
+            part for part, exists in backend.shared_parts(checked).items() if not exists
+        ]:
+            raise ConfigError(
+                f"share: {backend.place.region} has no shared {missing[0]} yet. Create it with: "
+                f"daskstack share -c share={','.join(missing)} -c target={checked.target} "
+                f"-c region={backend.place.region}"
+            )
+        move = bool(os.environ.get(NO_CAPACITY_VARIABLE))
+        survey = backend.survey_with_sharing(checked, before, move)
         return dynamic.CheckResult(news | {"survey": dumps(survey)}, [])
 
 

@@ -55,7 +55,7 @@ class DaskCluster(pulumi.ComponentResource):
         if "image" in known or "image" not in given:
             _require_digest(early, name)
         target = targets.get(early.target)
-        declare = target.load(target.resources)
+        declare = self._program_of(target)
         super().__init__("daskstack:index:DaskCluster", name, None, opts)
         for warning in early.warnings():
             pulumi.warn(warning, self)
@@ -73,9 +73,15 @@ class DaskCluster(pulumi.ComponentResource):
         policy = Output.all(timed, identity).apply(lambda x: x[0].policy(x[1].created))
         asked = policy.apply(dumps)
         args = ClusterArgs(name, self, given, record.identity, credentials, asked, early)
-        declared: Declared = declare(args)
+        self._finish(args, declare(args), identity)
+
+    def _program_of(self, target: targets.Target) -> Any:
+        return target.load(target.resources)
+
+    def _finish(self, args: ClusterArgs, declared: Declared, identity: Output[Identity]) -> None:
+        credentials = args.credentials
         resources.Settings(
-            name,
+            args.name,
             pulumi.ResourceOptions(parent=self, depends_on=list(declared.after)),
             identity=args.identity,
             policy=declared.policy,
@@ -87,13 +93,23 @@ class DaskCluster(pulumi.ComponentResource):
         runtime = declared.runtime.apply(lambda text: loads(text, Runtime))
         self.format = Output.from_input(FORMAT)
         self.cluster_id = identity.apply(lambda value: value.cluster_id)
-        self.target = Output.from_input(early.target)
+        self.target = Output.from_input(args.early.target)
         self.scheduler_address = runtime.apply(lambda value: value.endpoint.address)
         self.deadline = declared.policy.apply(lambda text: timestamp(loads(text, Policy).ends))
         self.image = runtime.apply(lambda value: value.image)
         self.versions = runtime.apply(lambda value: value.manifest.versions)
         self.tls = credentials.apply(lambda value: asdict(value.client))
         self.register_outputs({key: getattr(self, key) for key in OUTPUTS})
+
+
+class Groundwork(DaskCluster):
+    """The resources of a cluster that need no image. A later update adds the rest."""
+
+    def _program_of(self, target: targets.Target) -> Any:
+        return target.load(target.groundwork)
+
+    def _finish(self, args: ClusterArgs, declared: Declared, identity: Output[Identity]) -> None:
+        self.register_outputs({})
 
 
 def _known(settings: schema.Settings) -> schema.Settings:

@@ -1,13 +1,23 @@
 """The Pulumi program. It declares one DaskCluster from the stack's config."""
 
+import os
+
 import pulumi
 from pulumi.runtime import config as stack_config
 
 from daskstack import targets
-from daskstack.components.dask_cluster import OUTPUTS, DaskCluster
+from daskstack.components.dask_cluster import OUTPUTS, DaskCluster, Groundwork
 from daskstack.errors import ConfigError
-from daskstack.model.cluster import FORMAT, PROJECT, REGISTRY_FOR, Place
-from daskstack.model.codec import loads
+from daskstack.model.cluster import (
+    FORMAT,
+    GROUNDWORK_VARIABLE,
+    PROJECT,
+    REGISTRY_FOR,
+    SHARED_FOR,
+    Part,
+    Place,
+)
+from daskstack.model.codec import dumps, loads
 from daskstack.settings import text
 from daskstack.settings.schema import SECRETS
 from daskstack.system import startup
@@ -18,8 +28,12 @@ def main() -> None:
     # pulumi.Config cannot list its keys, and a key that nobody asks for would be ignored.
     config = stack_config.get_config_env() | stack_config.CONFIG.get()
     if wanted := config.get(f"{PROJECT}:{REGISTRY_FOR}"):
-        tags = loads(config.get(f"{PROJECT}:tags", "{}"), dict[str, str])
-        return _declare_registry(*loads(wanted, tuple[Place, str]), tags)
+        return _declare_registry(*loads(wanted, tuple[Place, str]), _tags(config))
+    if wanted := config.get(f"{PROJECT}:{SHARED_FOR}"):
+        return _declare_shared(*loads(wanted, tuple[Part, Place, str]), _tags(config))
+    if os.environ.get(GROUNDWORK_VARIABLE):
+        Groundwork(pulumi.get_stack(), **text.from_stack_config(config))
+        return None
     for key in SECRETS:
         if f"{PROJECT}:{key}" in config and not stack_config.is_config_secret(f"{PROJECT}:{key}"):
             pulumi.warn(
@@ -32,6 +46,18 @@ def main() -> None:
         raise pulumi.RunError(str(error)) from None
     for name in OUTPUTS:
         pulumi.export(name, getattr(cluster, name))
+
+
+def _tags(config: dict[str, str]) -> dict[str, str]:
+    return loads(config.get(f"{PROJECT}:tags", "{}"), dict[str, str])
+
+
+def _declare_shared(part: Part, place: Place, account: str, tags: dict[str, str]) -> None:
+    target = targets.get(place.target)
+    ids = [resource.id for resource in target.load(target.shared)(part, place, account, tags)]
+    pulumi.export("format", FORMAT)
+    pulumi.export("target", place.target)
+    pulumi.export("shared", pulumi.Output.all(*ids).apply(lambda _: dumps([part, place])))
 
 
 def _declare_registry(place: Place, account: str, tags: dict[str, str]) -> None:

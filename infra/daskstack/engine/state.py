@@ -24,6 +24,8 @@ from daskstack.model.cluster import (
     Credentials,
     Identity,
     Keys,
+    Part,
+    Place,
     Policy,
     Runtime,
 )
@@ -114,6 +116,11 @@ class Stack:
     def registry(self) -> str | None:
         """Return the repository of images, if this stack holds that instead of a cluster."""
         return self.outputs.get("registry")
+
+    @property
+    def shared(self) -> tuple[Part, Place] | None:
+        """Return what this stack holds for clusters to share, once all of it exists."""
+        return loads(held, tuple[Part, Place]) if (held := self.outputs.get("shared")) else None
 
     @property
     def target(self) -> str | None:

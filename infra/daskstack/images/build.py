@@ -53,6 +53,7 @@ def build(
     push: bool,
     fresh: bool = False,
     login: Callable[[str], tuple[str, str] | None] = lambda registry: None,
+    before_installing: Callable[[Manifest], None] = lambda manifest: None,
 ) -> Image:
     if push and not spec.registry:
         raise ConfigError("There is nowhere to push to. Add -c registry=HOST/REPOSITORY.")
@@ -72,7 +73,7 @@ def build(
             builder = EngineBuilder(base, architecture)
         if (python := _python_of(builder, base)) and python != Platform.python:
             locked = resolve(spec, architecture, fresh, python)
-        tag, digest = _assemble(builder, locked, _manifest(locked, python), show)
+        tag, digest = _assemble(builder, locked, _manifest(locked, python), show, before_installing)
         repository = builder.repository
         if spec.registry and push and isinstance(builder, EngineBuilder):
             show(f"pushing to {spec.registry}")
@@ -107,7 +108,11 @@ def _manifest(locked: Lock, base_python: str) -> Manifest:
 
 
 def _assemble(
-    builder: Builder, locked: Lock, manifest: Manifest, show: progress.Detail
+    builder: Builder,
+    locked: Lock,
+    manifest: Manifest,
+    show: progress.Detail,
+    before_installing: Callable[[Manifest], None],
 ) -> tuple[str, str]:
     own = projects.daskstack_files()
     for project in locked.projects:
@@ -126,6 +131,7 @@ def _assemble(
         return tag, digest
     with tempfile.TemporaryDirectory(dir=paths.cache(), prefix="build-") as work:
         if not builder.find(packages):
+            before_installing(manifest)
             show(f"installing {len(locked.versions)} packages")
             locked.install(Path(work, "site"))
             prefix = locked.conda.prefix if locked.conda else None

@@ -1,6 +1,7 @@
 """A cluster as its state records it."""
 
 import math
+from enum import StrEnum
 from pathlib import PurePath
 from typing import Any
 
@@ -17,11 +18,21 @@ DEFAULT_POOL = "default"
 EVERY_WORKER = "100%"
 PROJECT = "daskstack"
 REGISTRY_FOR = "registry_for"  # The config of a stack that holds a registry, not a cluster.
+SHARED_FOR = "shared_for"  # The config of a stack that holds a shared network or identity.
+SHARED = "daskstack-shared"  # The prefix of their names, and the `network` of a Place.
+GROUNDWORK_VARIABLE = "DASKSTACK_GROUNDWORK"  # It has the program declare what needs no image.
 LOOPBACK = "127.0.0.1"
 CONDA_PREFIX = "/opt/daskstack/conda"
 MANIFEST_PATH = "/opt/daskstack/manifest.json"
 # Resource types are part of the stored format.
 RESOURCE_TYPE = "pulumi-python:dynamic/daskstack:{}"
+
+
+class Part(StrEnum):
+    """What cloud clusters can share, in place of having their own."""
+
+    NETWORK = "network"
+    IDENTITY = "identity"
 
 
 class Place(Message, frozen=True):
@@ -30,7 +41,7 @@ class Place(Message, frozen=True):
     target: str
     region: str = stored_default("")
     project: str = stored_default("")
-    network: str = stored_default("")  # The user's own.
+    network: str = stored_default("")  # The user's own, or SHARED.
 
     def check_move(self, wanted: "Place") -> None:
         """Refuse a place that differs. A value that is left out stays as it was."""

@@ -42,6 +42,8 @@ class Survey(Message, frozen=True):
     callers: Callers = ()  # What `me` meant for each user of `up`, oldest first.
     edition: int = 1
     pools: dict[str, Hardware] = {}  # noqa: RUF012  `worker` is that of the default pool.
+    shared_network: str = ""
+    shared_roles: dict[str, str] = {}  # noqa: RUF012  As the setting `identity` would name them.
 
     @property
     def by_pool(self) -> dict[str, Hardware]:

@@ -17,7 +17,7 @@ from daskstack.engine.store import BusyError, exclusive
 from daskstack.errors import ConfigError, DaskStackError, LeakError
 from daskstack.model.cluster import Identity
 from daskstack.model.messages import Report
-from daskstack.operations import bill
+from daskstack.operations import account_stacks, bill
 from daskstack.system import paths, progress, signals
 from daskstack.targets import backend_of
 from daskstack.targets.errors import CredentialsError
@@ -51,11 +51,17 @@ def destroy(name: str, confirm: Callable[[str], None]) -> bool:
         except (EngineError, OSError, paths.UnwritableError) as error:
             raise LeakError(f"{name} may still be running. {error}\n{_SWEEP}.") from None
         if stack:
-            images = f"every image in {stack.registry}, which running clusters may need"
-            confirm(f"This destroys {name}, and {images if stack.registry else 'all data in it'}.")
+            account_stacks.require_unused(stack)
+            confirm(f"This destroys {name}, and {_contents(stack)}.")
             with _ended_if_locked_out(lambda: state.require(name)):
                 destroy_held(stack)
         return bool(stack)
+
+
+def _contents(stack: Stack) -> str:
+    if stack.registry:
+        return f"every image in {stack.registry}, which running clusters may need"
+    return f"the {stack.shared[0]} that clusters share" if stack.shared else "all data in it"
 
 
 def _destroy_damaged(name: str, damage: DamagedStateError, confirm: Callable[[str], None]) -> None:

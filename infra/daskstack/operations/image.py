@@ -1,23 +1,19 @@
 """Builds an image, and stores it where the target's machines can pull it."""
 
-import re
+from collections.abc import Callable
+from functools import partial
 
 from daskstack import targets
-from daskstack.engine import state
-from daskstack.engine.store import exclusive, for_new_stack
-from daskstack.errors import ConfigError, DaskStackError
+from daskstack.errors import ConfigError
 from daskstack.images import build as images
 from daskstack.model import versions
-from daskstack.model.cluster import REGISTRY_FOR
-from daskstack.model.codec import dumps
-from daskstack.operations import plain_pulumi
+from daskstack.model.cluster import Manifest
+from daskstack.operations import account_stacks, plain_pulumi
 from daskstack.settings import schema, text
 from daskstack.settings.models import ImageSpec
 from daskstack.settings.schema import Settings
 from daskstack.system import progress
 from daskstack.targets.protocol import Backend, Registry
-
-PATIENCE_SECONDS = 300
 
 
 def build_from(given: list[Settings], push: bool, stack: str | None, arch: str | None) -> str:
@@ -42,31 +38,20 @@ def build_from(given: list[Settings], push: bool, stack: str | None, arch: str |
 
 
 def build(
-    spec: ImageSpec, backend: Backend, architecture: str, push: bool, fresh: bool = False
+    spec: ImageSpec,
+    backend: Backend,
+    architecture: str,
+    push: bool,
+    fresh: bool = False,
+    on_long_build: Callable[[str, Manifest], None] = lambda registry, manifest: None,
 ) -> images.Image:
+    """Build an image. On a cloud, `on_long_build` is called before any package is installed."""
     if not isinstance(backend, Registry):
         return images.build(spec, architecture, push, fresh)
     images.resolve(spec, architecture)  # A bad requirement must create no registry.
-    registry = spec.registry or backend.repository() or _create_registry(backend, spec.tags)
+    registry = spec.registry or backend.repository()
+    registry = registry or account_stacks.create_registry(backend, spec.tags)
     spec = spec.model_copy(update={"registry": registry})
-    return images.build(spec, architecture, True, fresh, backend.login)
-
-
-def _create_registry(backend: Registry, tags: dict[str, str]) -> str:
-    """Create the repository. It outlives clusters, so it is a stack of its own."""
-    place, account = backend.place, backend.account()
-    name = re.sub(r"[^\w-]", "-", f"registry-{account.rpartition(':')[2]}-{place.region}")[:63]
-    with exclusive(name, PATIENCE_SECONDS), progress.step(f"Creating {name}") as show:
-        if not backend.repository():
-            if not (stack := state.find(name, secrets=False)):
-                stack = state.Stack(name, for_new_stack("the registry"), {})
-                state.create(stack)
-            engine = stack.engine()
-            settings = {REGISTRY_FOR: dumps([place, account]), "target": place.target}
-            settings["tags"] = dumps(tags)
-            engine.configure(name, settings, stack.secrets_provider)
-            engine.deploy("up", name, show, "--refresh")
-    if not (repository := backend.repository()):
-        raise DaskStackError(f"{name} was created, but is not listed yet. Try again.")
-    progress.say(f"Images go to {repository}, which stays. To remove it: daskstack destroy {name}")
-    return repository
+    return images.build(
+        spec, architecture, True, fresh, backend.login, partial(on_long_build, registry)
+    )

@@ -10,9 +10,9 @@ from daskstack import targets
 from daskstack.engine.state import Stack
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import costs, versions
-from daskstack.model.cluster import Place, Policy
+from daskstack.model.cluster import Part, Place, Policy
 from daskstack.model.machines import Template
-from daskstack.operations import connection
+from daskstack.operations import account_stacks, connection
 from daskstack.settings import schema, text
 from daskstack.settings.models import ImageSpec, Spec
 from daskstack.settings.schema import Settings
@@ -20,6 +20,9 @@ from daskstack.settings.traits import Effect
 from daskstack.system import progress
 from daskstack.targets import backend_for
 from daskstack.targets.protocol import Backend
+
+# The program takes only a digest, and an image that is not built yet has none.
+UNBUILT = "sha256:" + "0" * 64
 
 _BUILD_SETTINGS = schema.keys_with(Effect.IMAGE)
 
@@ -46,6 +49,11 @@ class Plan:
     @property
     def architecture(self) -> str:
         return self.backend.architecture(self.spec)
+
+    @cached_property
+    def missing_parts(self) -> list[Part]:
+        """Return the shared parts that must be created first."""
+        return account_stacks.missing_parts(self.backend, self.spec)
 
     @cached_property
     def policy(self) -> Policy:
@@ -86,6 +94,8 @@ def make_plan(stack: Stack | None, given: list[Settings], rebuild: bool = False)
     stored, asked = stack.settings if stack else {}, schema.merge(*given)
     if stack and stack.registry:
         raise ConfigError(f"{stack.name} holds the registry {stack.registry}. Use another name.")
+    if stack and stack.shared:
+        raise ConfigError(f"{stack.name} holds the shared {stack.shared[0]}. Use another name.")
     if stack and stack.has("Identity"):
         target = stack.identity.target
         stored = stored | {"target": target}

@@ -16,26 +16,30 @@ from daskstack.model import versions
 from daskstack.model.cluster import DEFAULT_POOL
 from daskstack.model.codec import timestamp
 from daskstack.operations import spending
-from daskstack.operations.plan import Plan, make_plan
+from daskstack.operations.plan import UNBUILT, Plan, make_plan
+from daskstack.settings import schema
 from daskstack.settings.models import Spec
 from daskstack.settings.schema import Settings
 from daskstack.system import progress
 from daskstack.targets.protocol import JobScripts
 
-# The program takes only a digest, and an image that is not built yet has none.
-_UNBUILT = "sha256:" + "0" * 64
-
 
 def preview(name: str, given: list[Settings]) -> dict[str, Any]:
     plan = make_plan(state.find(name), given)
     hours = spending.estimate(plan)
+    stand_ins = _own_for_missing_parts(plan)
     with progress.step(f"Previewing {name}"):
         nodes = _nodes(plan)
         resources = steps(name, plan)
     return {
         "name": name,
         "target": plan.spec.target,
-        "checks": ["the settings are valid", *plan.checks, *plan.backend.notes(plan.spec)],
+        "checks": [
+            "the settings are valid",
+            *plan.checks,
+            *stand_ins,
+            *plan.backend.notes(plan.spec),
+        ],
         "resources": resources,
         "nodes": nodes,
         "scripts": plan.backend.scripts(plan.spec) if isinstance(plan.backend, JobScripts) else {},
@@ -47,6 +51,16 @@ def preview(name: str, given: list[Settings]) -> dict[str, Any]:
     }
 
 
+def _own_for_missing_parts(plan: Plan) -> list[str]:
+    """Preview a shared part that does not exist yet as the cluster's own, and say so."""
+    if missing := plan.missing_parts:
+        existing = [part for part in getattr(plan.spec, "share", ()) if part not in missing]
+        plan.settings = schema.merge(plan.settings, {"share": existing or None})
+    return [
+        f"the shared {part} would be created, and is shown as the cluster's" for part in missing
+    ]
+
+
 def _nodes(plan: Plan) -> dict[str, Any]:
     if plan.to_build:
         from daskstack.images.build import resolve
@@ -55,7 +69,7 @@ def _nodes(plan: Plan) -> dict[str, Any]:
         found = {name: locked[name] for name in versions.WATCHED if name in locked}
         image, held = "to be built", {"python": versions.strict(versions.installed())["python"]}
         held |= found
-        plan.use_image(_UNBUILT)
+        plan.use_image(UNBUILT)
     else:
         plan.pin_image()
         reference, manifest = plan.backend.inspect(plan.image, plan.architecture)

@@ -32,6 +32,7 @@ class ClusterState(StrEnum):
     ENDED = auto()
     UNKNOWN = auto()
     REGISTRY = auto()
+    SHARED = auto()
 
 
 def _summary(stack: Stack, machines: list[Machine] | None = None) -> dict[str, Any]:
@@ -45,6 +46,8 @@ def _summary(stack: Stack, machines: list[Machine] | None = None) -> dict[str, A
     }
     if stack.has("Identity") or stack.registry:
         row["state"] = ClusterState.REGISTRY if stack.registry else ClusterState.INCOMPLETE
+    if stack.shared:
+        row["state"] = ClusterState.SHARED
     if stack.has("Scheduler"):
         row |= {"deadline": timestamp(stack.policy.ends), "state": ClusterState.UNKNOWN}
         try:

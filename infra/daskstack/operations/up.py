@@ -11,6 +11,7 @@ from daskstack.engine.state import Stack
 from daskstack.engine.store import Store, exclusive, for_new_stack
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import versions
+from daskstack.model.cluster import Manifest
 from daskstack.model.codec import timestamp
 from daskstack.model.costs import dollars
 from daskstack.model.events import describe_duration
@@ -18,6 +19,7 @@ from daskstack.model.machines import SCHEDULER
 from daskstack.operations import connection, spending
 from daskstack.operations.deploy import deploy, save_logs
 from daskstack.operations.destroy import destroy_held, swept_on_failure
+from daskstack.operations.groundwork import Groundwork
 from daskstack.operations.plan import Plan, make_plan
 from daskstack.operations.timeline import Timeline
 from daskstack.operations.update import update
@@ -69,15 +71,17 @@ def up(
         if rebuild and plan.live and plan.live.runtime.image:
             progress.say(f"A new image replaces every machine of {name}, and their data is lost.")
         timeline.resume()
-        _prepare_image(plan, rebuild, to_connect)
-        if plan.image:
-            timeline.end("image")
+        new = None if stack else Stack(name, store, {})
+        begun = _prepare(plan, new, rebuild, to_connect, hooks, timeline)
         if plan.live:
             if not to_connect:
                 _adopt(plan.live)
             ready = update(plan.live, plan, confirm)
         else:
-            ready = _create(stack or Stack(name, store, {}), bool(stack), plan, hooks, timeline)
+            if not (stack := stack or begun):
+                # Outside the rollback: if this fails, the name is someone else's by now.
+                state.create(stack := Stack(name, store, {}))
+            ready = _create(stack, not new, plan, hooks, timeline)
             if not to_connect:
                 progress.say(timeline.describe())
     _announce(ready)
@@ -134,11 +138,41 @@ def _announce(stack: Stack) -> None:
         progress.say(f"Its machines share {', '.join(m.source for m in mounts)} with this one.")
 
 
-def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
+def _prepare(
+    plan: Plan, new: Stack | None, rebuild: bool, to_connect: bool, hooks: Hooks, timeline: Timeline
+) -> Stack | None:
+    """Prepare the image and the groundwork. Returns the `new` stack, if that has been begun."""
+    groundwork = Groundwork(plan, timeline)
+
+    def start_groundwork(registry: str, manifest: Manifest) -> None:
+        if to_connect:  # A refusal must create nothing.
+            connection.check_versions(manifest.versions, "the image", refuse=True)
+        groundwork.start_shared_parts()
+        if new and groundwork.suits_the_cluster:
+            hooks.before_create()
+            groundwork.start_cluster(new, registry)
+
+    try:
+        _prepare_image(plan, rebuild, to_connect, start_groundwork)
+        if plan.image:
+            timeline.end("image")
+        groundwork.finish()
+    except BaseException as error:
+        with _not_hiding(error), signals.shielded():
+            groundwork.undo()
+        raise
+    timeline.resume()
+    return groundwork.stack
+
+
+def _prepare_image(
+    plan: Plan, rebuild: bool, to_connect: bool, on_long_build: Callable[[str, Manifest], None]
+) -> None:
     if spec := plan.to_build:
         from daskstack.operations import image
 
-        built = image.build(spec, plan.backend, plan.architecture, bool(spec.registry), rebuild)
+        push = bool(spec.registry)
+        built = image.build(spec, plan.backend, plan.architecture, push, rebuild, on_long_build)
         plan.use_image(built.tagged)
     elif plan.image:
         plan.pin_image()
@@ -149,18 +183,16 @@ def _prepare_image(plan: Plan, rebuild: bool, to_connect: bool) -> None:
     connection.check_versions(manifest.versions, "the image", refuse=to_connect)
 
 
-def _create(stack: Stack, exists: bool, plan: Plan, hooks: Hooks, timeline: Timeline) -> Stack:
+def _create(stack: Stack, existed: bool, plan: Plan, hooks: Hooks, timeline: Timeline) -> Stack:
     name = stack.name
     # A stack that the user made is theirs to keep, with its secrets provider.
-    users_own = bool(exists and not stack.has("Identity") and stack.store.users_backend)
+    users_own = bool(existed and not stack.has("Identity") and stack.store.users_backend)
     if stack.has("Identity"):
         progress.say(f"Cluster {name} has ended, so a new one takes its place.")
         with suppress(DaskStackError):
             if any(event.job for event in stack.backend.events(stack.identity, SCHEDULER)):
                 save_logs(stack)  # They hold the jobs' output.
         destroy_held(stack, keep_stack=True)
-    if not exists:  # Outside the rollback: if this fails, the name is someone else's by now.
-        state.create(stack)
     made = None
     hooks.before_create()
     try:

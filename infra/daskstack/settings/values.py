@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from daskstack.model import versions
+from daskstack.model.cluster import Part
 from daskstack.model.work import NO_UPLOAD
 from daskstack.settings.traits import Shape
 
@@ -217,6 +218,13 @@ def _parse_buckets(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _parse_parts(value: object) -> list[Part]:
+    names = _parse_lower_names(value)
+    if not set(names) <= set(Part):
+        raise ValueError("must name what to share. Write network, identity, or [network, identity]")
+    return [part for part in Part if part in names]
+
+
 def _parse_ranges(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_parse_range(name.lower()) for name in _parse_names(value)))
 
@@ -369,6 +377,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names), Shape.LIST]
 LowerName = Annotated[str, BeforeValidator(lambda value: _parse_name(value).lower())]
 LowerNames = Annotated[tuple[str, ...], BeforeValidator(_parse_lower_names), Shape.LIST]
 Buckets = Annotated[tuple[str, ...], BeforeValidator(_parse_buckets), Shape.LIST]
+Parts = Annotated[tuple[Part, ...], BeforeValidator(_parse_parts), Shape.LIST]
 Ranges = Annotated[tuple[str, ...], BeforeValidator(_parse_ranges), Shape.LIST]
 Flag = Annotated[bool, BeforeValidator(parse_flag)]
 SpotPolicy = Annotated[str, BeforeValidator(_parse_spot_policy)]

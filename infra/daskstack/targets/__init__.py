@@ -37,6 +37,8 @@ class Target:
     backend: str  # A subclass of Backend.
     resources: str = "..keeper.resources:declare"  # Declares a cluster's Pulumi resources.
     registry: str | None = None  # Declares an image repository, if the backend is a Registry.
+    shared: str | None = None  # Declares a shared Part, if the backend has Sharing.
+    groundwork: str | None = None  # Declares those of a cluster's resources that need no image.
     pool: str | None = None  # A Pool, of an Identity and a Group. Without one, a keeper is used.
     instance: str | None = None  # An Instance, for a target that has a pool of its own.
     migration: str | None = None  # Returns the Section that `migrate` converts.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model import events, versions
-from daskstack.model.cluster import Identity, Manifest, Place, Policy
+from daskstack.model.cluster import Identity, Manifest, Part, Place, Policy
 from daskstack.model.codec import Message, timestamp
 from daskstack.model.costs import Spending
 from daskstack.model.machines import SCHEDULER, Machine
@@ -191,6 +191,18 @@ class Registry(Backend):
     @abstractmethod
     def login(self, registry: str) -> tuple[str, str] | None:
         """Return a user and password, if this host is one of the target's own registries."""
+
+
+class Sharing(Registry):
+    """The capability of a target whose clusters can share a network and an identity."""
+
+    @abstractmethod
+    def shared_parts(self, spec: Any) -> dict[Part, bool]:
+        """Return each part that these settings share, and whether it exists."""
+
+    @abstractmethod
+    def possible_users(self, part: Part) -> list[str]:
+        """Return the names of the clusters here that have no such part of their own."""
 
 
 class JobScripts(Backend):

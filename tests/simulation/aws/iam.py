@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 _TESTS = {
     "StringEquals": lambda given, wanted: given == wanted,
-    "ArnEquals": lambda given, wanted: given == wanted,
+    # AWS documents that this one takes wildcards too, just as ArnLike does.
+    "ArnEquals": lambda given, wanted: given is not None and fnmatchcase(given, wanted),
     "StringNotEquals": lambda given, wanted: given != wanted,
     "StringLike": lambda given, wanted: given is not None and fnmatchcase(given, wanted),
     "Bool": lambda given, wanted: given == wanted,

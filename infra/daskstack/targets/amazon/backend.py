@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from daskstack.errors import ConfigError
 from daskstack.model import labels
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER
+from daskstack.model.machines import SCHEDULER, TITLES
 from daskstack.targets.amazon import names
 from daskstack.targets.amazon.api import Api, filters
 from daskstack.targets.amazon.subnets import Subnets
@@ -59,6 +59,20 @@ class AmazonBackend(Surveyor):
         return user, password
 
     # The survey.
+
+    def _shared_network(self) -> str:
+        """Look for the VPC's endpoint, which is created last."""
+        named = filters(**{"tag:Name": names.shared(self.place)})
+        found = self.api.each("ec2.describe_vpc_endpoints", "VpcEndpoints", Filters=named)
+        live = (each for each in found if not each["State"].lower().startswith("delet"))
+        return str(min((each["VpcId"] for each in live), default=""))
+
+    def _shared_roles(self) -> dict[str, str]:
+        stem = names.shared(self.place)
+        with suppress(NotFoundError):
+            self.api.call("iam.get_role", RoleName=f"{stem}-deadline")
+            return {title: f"{names.IAM_PATH[1:]}{stem}-{title}" for title in TITLES}
+        return {}
 
     def _network(self, spec: CloudSpec, earlier: Collection[str]) -> Network:
         inside = filters(vpc_id=spec.network or "")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from daskstack.model import labels
-from daskstack.model.cluster import DEFAULT_POOL, Identity
+from daskstack.model.cluster import DEFAULT_POOL, SHARED, Identity, Place
 from daskstack.model.machines import Group, Role
 
 REPOSITORY = "daskstack"
@@ -50,6 +50,11 @@ def tagged(cluster_id: str | None) -> dict[str, Any]:
 def secret(cluster_id: str, role: Role, pool: str = DEFAULT_POOL) -> str:
     """Name a secret. The role comes first, so one policy can deny workers all schedulers' keys."""
     return f"daskstack/{role}/{cluster_id}{Group(pool).suffix}"
+
+
+def shared(place: Place) -> str:
+    """Name the shared VPC. The names of the shared roles begin with this too."""
+    return f"{SHARED}-{place.target}-{place.region}"
 
 
 def log_group(identity: Identity) -> str:

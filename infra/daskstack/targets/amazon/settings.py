@@ -18,6 +18,10 @@ class AmazonSpec(CloudSpec):
     security_groups: Annotated[v.Names, Effect.MACHINES] = ()
     """The ids of more security groups for every machine. It needs `network`."""
 
+    @classmethod
+    def keys_for_own_roles(cls) -> list[str]:
+        return [*super().keys_for_own_roles(), "permissions_boundary"]
+
     @field_validator("permissions_boundary", "node_policies")
     @classmethod
     def _check_policies(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:

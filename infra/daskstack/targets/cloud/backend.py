@@ -8,12 +8,12 @@ from typing import ClassVar
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.images.repository import Repository, split
 from daskstack.model import labels, versions
-from daskstack.model.cluster import Identity, Manifest
+from daskstack.model.cluster import Identity, Manifest, Part
 from daskstack.system import paths, progress
 from daskstack.targets.cloud.address import public_address
 from daskstack.targets.cloud.inventory import Inventory
 from daskstack.targets.cloud.settings import CloudSpec
-from daskstack.targets.protocol import Registry, Resource, Setback
+from daskstack.targets.protocol import Resource, Setback, Sharing
 
 NETWORK_RANGE = "10.86.0.0/16"
 IMAGES_KEPT = 100
@@ -21,7 +21,7 @@ KEPT_PREFIX = "keep"  # An image never expires if one of its tags starts with th
 CUTOFF_DELAY_SECONDS = 60  # The cloud acts this long after the deadline, once nodes have said why.
 
 
-class CloudBackend(Registry):
+class CloudBackend(Sharing):
     """A target in a cloud account, whatever its machines are."""
 
     setbacks: ClassVar[dict[Setback, str]]  # How the cloud words each.
@@ -40,6 +40,8 @@ class CloudBackend(Registry):
     def notes(self, spec: CloudSpec) -> list[str]:
         if spec.identity:
             return ["Nodes can reach the buckets that their identity allows."]
+        if Part.IDENTITY in spec.share:
+            return ["Nodes have the shared identity, so they can reach no private bucket."]
         rights = {"read": spec.read_buckets, "read and write": spec.write_buckets}
         granted = [f"{verb} {', '.join(names)}" for verb, names in rights.items() if names]
         if granted:
@@ -102,6 +104,14 @@ class CloudBackend(Registry):
         if not cluster_id and (kinds := " or ".join(sorted(self.inventory.unlisted))):
             progress.warn(f"You may not list any {kinds}, so this search leaves those out.")
         return found
+
+    def possible_users(self, part: Part) -> list[str]:
+        names, owners = {}, set()
+        for kind, resource in self.inventory.find(None):
+            names[resource.identity.cluster_id] = resource.identity.name
+            if kind.in_iam if part == Part.IDENTITY else kind.name == "network":
+                owners.add(resource.identity.cluster_id)
+        return sorted(name for id, name in names.items() if id not in owners)
 
     def sweep(self, identity: Identity) -> None:
         self.inventory.clear(identity)

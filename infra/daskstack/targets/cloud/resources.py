@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from msgspec.structs import replace
 from pulumi import Input, Output, ProviderResource, Resource, ResourceOptions
@@ -26,6 +26,7 @@ from daskstack.model.cluster import (
     Endpoint,
     Identity,
     Manifest,
+    Part,
     Policy,
     Runtime,
 )
@@ -69,6 +70,11 @@ class ResolvedCluster:
         return self.spec
 
     @property
+    def given_roles(self) -> dict[str, str]:
+        """Return the user's roles or the shared ones, if the cluster creates none."""
+        return self.spec.identity or self.survey.shared_roles
+
+    @property
     def prefix(self) -> str:
         return labels.cloud_name(self.identity)
 
@@ -93,7 +99,7 @@ class ResolvedCluster:
 class CloudContext:
     """Gives a cloud's declarations their inputs and options, and declares the shared resources.
 
-    Creating it declares the survey, the cloud's provider, the budget and the launch record. `boot`
+    Creating it declares the survey, the cloud's provider and the budget. `boot`
     renders a role's user data, given a hash that changes whenever the role's config does.
     """
 
@@ -105,8 +111,8 @@ class CloudContext:
     ) -> None:
         self.args, self.name, self._boot = args, args.name, boot
         self.group, self.groups = Group(), args.early.groups()
-        self.creates_network = "network" not in args.given
-        self.creates_roles = "identity" not in args.given
+        self.creates_network = not self._is_given(Part.NETWORK)
+        self.creates_roles = not self._is_given(Part.IDENTITY)
         settings = args.only(*schema.keys_with(Use.SURVEYED)).apply(dumps)
         record = SurveyRecord(
             self.name, self.record_options(), identity=args.identity, settings=settings
@@ -124,10 +130,16 @@ class CloudContext:
         self.policy = self._capped(self.derive(ResolvedCluster.policy))
         self.ends = self.policy.apply(lambda policy: policy.ends)
         self.cutoff = self.ends.apply(lambda end: end and end + CUTOFF_DELAY_SECONDS)
+
+    def _is_given(self, part: Part) -> bool:
+        return part in self.args.given or part in cast(CloudSpec, self.args.early).share
+
+    def record_launch(self) -> None:
+        """Declare the first resource that needs the image. What comes before is the groundwork."""
         self.launch = Launch(
             self.name,
             self.record_options(),
-            identity=args.identity,
+            identity=self.args.identity,
             template=self._template("scheduler"),
             policy=self.policy.apply(dumps),
             architecture=self.survey.apply(lambda survey: survey.architecture),
@@ -143,10 +155,10 @@ class CloudContext:
 
     def _checked(self, *without: str) -> Output[Spec]:
         def complete(spec: CloudSpec, survey: Survey) -> Spec:
-            if spec.groups() != self.groups:
+            if (spec.groups(), spec.share) != (self.groups, cast(CloudSpec, self.args.early).share):
                 raise ConfigError(
-                    "The names in pools, and spot_with_fallback, decide what is declared, so they "
-                    "cannot be an Output. Give them as text."
+                    "The names in pools, share, and spot_with_fallback decide what is declared, so "
+                    "they cannot be an Output. Give them as text."
                 )
             return spec.with_gpus({name: its.gpus for name, its in survey.by_pool.items()})
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pydantic import ValidationInfo, model_validator
 
 from daskstack.errors import ConfigError
-from daskstack.model.cluster import Place, Policy
+from daskstack.model.cluster import SHARED, Part, Place, Policy
 from daskstack.model.machines import Group, Role
 from daskstack.settings import values as v
 from daskstack.settings.models import ImageSpec
@@ -53,6 +53,20 @@ class CloudSpec(ImageSpec):
     """Buckets that nodes may read and write."""
     identity: Annotated[v.Roles | None, Effect.MACHINES] = None
     """Existing roles or service accounts: `{scheduler: A, worker: B, deadline: C}`."""
+    share: Annotated[v.Parts, Effect.MACHINES, Use.PLACE, Use.SURVEYED] = ()
+    """`network`, `identity` or both: use those that [clusters share](clouds.md#sharing)."""
+
+    @model_validator(mode="after")
+    def _check_sharing(self, info: ValidationInfo) -> Self:
+        clashes = {Part.NETWORK: ["network"], Part.IDENTITY: self.keys_for_own_roles()}
+        for part in self.share:
+            for key in clashes[part]:
+                if getattr(self, key) or key in (info.context or ()):
+                    raise ValueError(
+                        f"share has {part}, which many clusters use, so this one cannot set "
+                        f"{key}. Remove {key}, or take {part} out of share"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _check_cloud_agreement(self, info: ValidationInfo) -> Self:
@@ -80,7 +94,13 @@ class CloudSpec(ImageSpec):
     @property
     def place(self) -> Place:
         region = self.region or self._region_of_zone()
-        return Place(self.target, region, network=self.network or "")
+        network = SHARED if Part.NETWORK in self.share else self.network
+        return Place(self.target, region, network=network or "")
+
+    @classmethod
+    def keys_for_own_roles(cls) -> list[str]:
+        """Return the settings that choose or change a cluster's roles."""
+        return ["identity", *cls.keys_with(Use.GRANT)]
 
     @property
     def spot(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from daskstack.errors import ConfigError
-from daskstack.model.cluster import Identity, Policy
+from daskstack.model.cluster import Identity, Part, Policy
 from daskstack.model.machines import Role
 from daskstack.model.survey import Hardware, Survey
 from daskstack.system import progress
@@ -57,6 +57,30 @@ class Surveyor(CloudBackend):
         With `move`, the scheduler found no capacity, and gets the next zone or type.
         """
 
+    @abstractmethod
+    def _shared_network(self) -> str:
+        """Return the shared network as `network` would name it, or "" if there is none."""
+
+    @abstractmethod
+    def _shared_roles(self) -> dict[str, str]:
+        """Return the shared roles as `identity` would name them, or {} if there are none."""
+
+    def shared_parts(self, spec: CloudSpec) -> dict[Part, bool]:
+        finders = {Part.NETWORK: self._shared_network, Part.IDENTITY: self._shared_roles}
+        return {part: bool(finders[part]()) for part in spec.share}
+
+    def survey_with_sharing(
+        self, spec: CloudSpec, before: Survey | None, move: bool = False
+    ) -> Survey:
+        """Survey as if the user had named the shared parts. A missing one counts as its own."""
+        network, roles = "", {}
+        if Part.NETWORK in spec.share:
+            network = (before and before.shared_network) or self._shared_network()
+        if Part.IDENTITY in spec.share:
+            roles = self._shared_roles()
+        survey = self.survey(_naming(spec, network, roles), before, move)
+        return replace(survey, shared_network=network, shared_roles=roles)
+
     def priced(self, spec: CloudSpec, policy: Policy) -> Policy:
         return self.chosen.priced(policy) if self.chosen else policy
 
@@ -89,7 +113,8 @@ class Surveyor(CloudBackend):
 
     def preflight(self, spec: Any, live: Identity | None) -> list[str]:
         checks = [f"the credentials are for {self.scope()}"]
-        survey = self.chosen = self.survey(spec, self.chosen)
+        survey = self.chosen = self.survey_with_sharing(spec, self.chosen)
+        spec = _naming(spec, survey.shared_network, survey.shared_roles)
         titles = {"scheduler": survey.scheduler, "workers": survey.worker}
         titles |= {f"pool {name}": its for name, its in survey.pools.items()}
         checks += [
@@ -106,6 +131,11 @@ class Surveyor(CloudBackend):
         except ConfigError as error:
             shortages.append(str(error))
         return checks + preflight.run({} if live else self._checks(spec, survey), shortages)
+
+
+def _naming(spec: CloudSpec, network: str, roles: dict[str, str]) -> CloudSpec:
+    named = {"network": network or spec.network, "identity": roles or spec.identity}
+    return spec.model_copy(update=named)
 
 
 def subnets_in(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from daskstack.errors import ConfigError, DaskStackError
 from daskstack.model.cluster import Identity, Place
-from daskstack.model.machines import SCHEDULER, Machine, Role, State, pool_of
+from daskstack.model.machines import SCHEDULER, TITLES, Machine, Role, State, pool_of
 from daskstack.model.survey import Hardware, Survey
 from daskstack.system import progress
 from daskstack.targets.cloud.machine_types import MachineType, Needs
@@ -221,6 +221,22 @@ class GcpBackend(VmBackend):
                 f"{', '.join(offered)}. Set zone to one of those."
             )
         return earlier or sorted(offered)
+
+    def _shared_network(self) -> str:
+        name = names.shared_network(self.place)
+        with suppress(NotFoundError):  # The subnet is created last.
+            region = f"compute:{self._project}/regions/{self.place.region}"
+            self.api.call("GET", f"{region}/subnetworks/{name}")
+            return name
+        return ""
+
+    def _shared_roles(self) -> dict[str, str]:
+        accounts = {title: names.shared_account(self.place, title) for title in TITLES}
+        with suppress(NotFoundError):
+            email = names.account(accounts["deadline"], self.place.project)
+            self.api.call("GET", f"iam:{self._project}/serviceAccounts/{email}")
+            return accounts
+        return {}
 
     def _network(self, spec: CloudSpec, earlier: Collection[str]) -> Network:
         path, region = names.network_path(self.place), self.place.region

@@ -1,12 +1,13 @@
 """What a cluster's things are called on GCP, and the marks that tie them to it."""
 
+import hashlib
 import json
 import re
 from contextlib import suppress
 from typing import Any
 
 from daskstack.model import labels
-from daskstack.model.cluster import DEFAULT_POOL, Identity, Place
+from daskstack.model.cluster import DEFAULT_POOL, SHARED, Identity, Place
 from daskstack.model.machines import Group, Role
 
 REPOSITORY = "daskstack"
@@ -64,8 +65,19 @@ def account(given: str, project: str) -> str:
     return given if "@" in given else f"{given}@{project}.iam.gserviceaccount.com"
 
 
+def shared_account(place: Place, title: str) -> str:
+    """Name a shared account. An id has 30 characters at most, which is too few for a region."""
+    return f"dask-shared-{hashlib.sha256(place.region.encode()).hexdigest()[:6]}-{title}"
+
+
+def shared_network(place: Place) -> str:
+    return f"{SHARED}-{place.region}"
+
+
 def network_path(place: Place) -> str:
     """Return the path of the user's network, which may be in a shared VPC's host project."""
+    if place.network == SHARED:
+        return f"projects/{place.project}/global/networks/{shared_network(place)}"
     if "projects/" in place.network:
         return place.network[place.network.index("projects/") :]
     return f"projects/{place.project}/global/networks/{place.network}"

@@ -11,6 +11,7 @@ from daskstack.model.machines import Role
 from daskstack.targets.amazon import names
 from daskstack.targets.amazon.resources import network, roles
 from daskstack.targets.amazon.resources.network import tags
+from daskstack.targets.amazon.resources.rights import Reach, Rights
 from daskstack.targets.amazon.settings import AmazonSpec
 from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster
 
@@ -33,7 +34,7 @@ def provider(
 class AmazonCluster:
     """Declares a cluster's network, roles and logs. A target adds the machines."""
 
-    def __init__(self, cloud: CloudContext, rights: roles.Rights) -> None:
+    def __init__(self, cloud: CloudContext, rights: Rights) -> None:
         self.cloud, self.public = cloud, cloud.spec.apply(lambda spec: not spec.private)
         self.network, self.roles = network.declare(cloud), roles.declare(cloud, rights)
         self.schedules = aws.scheduler.ScheduleGroup(
@@ -93,7 +94,7 @@ def _subnets(cluster: ResolvedCluster, role: Role, by_zone: dict[str, str]) -> l
 
 
 def _action_arn(cluster: ResolvedCluster, action: str) -> str:
-    return f"arn:{roles.partition_of(cluster)}:scheduler:::aws-sdk:{action}"
+    return f"arn:{Reach.of(cluster).partition}:scheduler:::aws-sdk:{action}"
 
 
 def _schedule_state(cutoff: float | None) -> str:

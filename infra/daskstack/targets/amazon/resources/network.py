@@ -34,7 +34,7 @@ def declare(cloud: CloudContext) -> Network:
     if cloud.creates_network:
         vpc, subnets, needed = _declare_vpc(cloud)
     else:
-        vpc = cloud.identity.network
+        vpc = cloud.derive(lambda its: its.survey.shared_network or its.identity.network)
         subnets = cloud.survey.subnets
         needed = [cloud.sweeper(Tier.NETWORK)]
 

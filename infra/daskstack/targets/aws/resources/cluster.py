@@ -20,7 +20,11 @@ from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster, gen
 
 
 def declare(args: ClusterArgs) -> Declared:
-    return _Cluster(CloudContext(args, user_data.render, provider), rights.RIGHTS).declare()
+    return groundwork(args).declare()
+
+
+def groundwork(args: ClusterArgs) -> "_Cluster":
+    return _Cluster(CloudContext(args, user_data.render, provider), rights.RIGHTS)
 
 
 class _Cluster(AmazonCluster):
@@ -28,6 +32,7 @@ class _Cluster(AmazonCluster):
 
     def declare(self) -> Declared:
         cloud = self.cloud
+        cloud.record_launch()
         ready = cloud.sweeper(
             Tier.MACHINES,
             self.logs,

@@ -1,19 +1,21 @@
 """What the roles of a cluster on EC2 may do to its groups and instances."""
 
+from functools import partial
+
 from daskstack.model import labels
 from daskstack.model.machines import Role
-from daskstack.targets.amazon.resources.roles import Rights, Statement, allow, arn
-from daskstack.targets.cloud.resources import ResolvedCluster
+from daskstack.targets.amazon.resources import shared
+from daskstack.targets.amazon.resources.rights import Reach, Rights, Statement, allow
 
 
-def _node_rights(cluster: ResolvedCluster, role: Role) -> list[Statement]:
+def _node_rights(reach: Reach, role: Role) -> list[Statement]:
     rights = [
         # A worker takes itself out, so that the group cannot go on replacing it with no scheduler.
-        allow("autoscaling:TerminateInstanceInAutoScalingGroup", on=_group(cluster)),
+        allow("autoscaling:TerminateInstanceInAutoScalingGroup", on=_group(reach)),
     ]
     if role == "scheduler":
         rights += [
-            allow("autoscaling:SetDesiredCapacity", on=_group(cluster)),
+            allow("autoscaling:SetDesiredCapacity", on=_group(reach)),
             allow(  # AWS cannot narrow these.
                 "autoscaling:DescribeAutoScalingGroups",
                 "autoscaling:DescribeScalingActivities",
@@ -21,27 +23,27 @@ def _node_rights(cluster: ResolvedCluster, role: Role) -> list[Statement]:
                 on="*",
             ),
         ]
-    if role == "scheduler" and not cluster.is_first_edition:
+    if role == "scheduler" and not reach.is_first_edition:
         # A launch into one zone is made with the caller's rights, but only by Auto Scaling.
         indirect = {"Condition": {"Bool": {"aws:ViaAWSService": "true"}}}
         rights += [
-            allow("autoscaling:LaunchInstances", on=_group(cluster)),
+            allow("autoscaling:LaunchInstances", on=_group(reach)),
             allow("ec2:CreateFleet", "ec2:DescribeLaunchTemplateVersions", on="*") | indirect,
         ]
     return rights
 
 
-def _deadline_rights(cluster: ResolvedCluster) -> list[Statement]:
-    ours = {"StringEquals": {f"aws:ResourceTag/{labels.CLUSTER_ID}": cluster.identity.cluster_id}}
+def _deadline_rights(reach: Reach) -> list[Statement]:
+    ours = reach.condition(f"aws:ResourceTag/{labels.CLUSTER_ID}", reach.cluster_id)
     return [
-        allow("autoscaling:DeleteAutoScalingGroup", on=_group(cluster)),
-        allow("ec2:TerminateInstances", on=arn(cluster, "ec2", "instance/*")) | {"Condition": ours},
+        allow("autoscaling:DeleteAutoScalingGroup", on=_group(reach)),
+        allow("ec2:TerminateInstances", on=reach.arn("ec2", "instance/*")) | ours,
     ]
 
 
-def _group(cluster: ResolvedCluster) -> str:
-    name = cluster.prefix if cluster.is_first_edition else f"{cluster.prefix}*"
-    return arn(cluster, "autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
+def _group(reach: Reach) -> str:
+    name = reach.prefix if reach.is_first_edition else f"{reach.prefix}*"
+    return reach.arn("autoscaling", f"autoScalingGroup:*:autoScalingGroupName/{name}")
 
 
 RIGHTS = Rights(
@@ -50,3 +52,4 @@ RIGHTS = Rights(
     of_node=_node_rights,
     of_deadline=_deadline_rights,
 )
+declare_shared = partial(shared.declare, RIGHTS)

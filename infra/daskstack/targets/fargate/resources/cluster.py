@@ -22,7 +22,11 @@ _ARCHITECTURES = {"amd64": "X86_64", "arm64": "ARM64"}
 
 
 def declare(args: ClusterArgs) -> Declared:
-    return _Cluster(CloudContext(args, container.render, provider), rights.RIGHTS).declare()
+    return groundwork(args).declare()
+
+
+def groundwork(args: ClusterArgs) -> "_Cluster":
+    return _Cluster(CloudContext(args, container.render, provider), rights.RIGHTS)
 
 
 class _Cluster(AmazonCluster):
@@ -30,6 +34,7 @@ class _Cluster(AmazonCluster):
 
     def declare(self) -> Declared:
         cloud = self.cloud
+        cloud.record_launch()
         self.ecs = aws.ecs.Cluster(
             cloud.name, name=cloud.prefix, tags=cloud.derive(tags), opts=cloud.options()
         )

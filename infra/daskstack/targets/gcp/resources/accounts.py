@@ -7,7 +7,7 @@ from functools import partial
 import pulumi_gcp as gcp
 from pulumi import Input, Output, Resource
 
-from daskstack.model.machines import ROLES, Role
+from daskstack.model.machines import ROLES, TITLES, Role
 from daskstack.model.survey import Survey
 from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster
 from daskstack.targets.gcp import names
@@ -15,6 +15,7 @@ from daskstack.targets.gcp.resources.network import description
 
 # Google cannot narrow these to one group.
 POOL_PERMISSIONS = [f"compute.instanceGroupManagers.{verb}" for verb in ("get", "list", "update")]
+ENDING_PERMISSIONS = ["compute.instances.delete", "compute.instances.get"]
 
 Nodes = dict[Role, Output[str]]
 
@@ -27,9 +28,8 @@ class Accounts:
 
 
 def declare(cloud: CloudContext) -> Accounts:
-    titles = (*ROLES, "deadline")
     if not cloud.creates_roles:
-        emails = {title: cloud.derive(_users_account, title) for title in titles}
+        emails = {title: cloud.derive(_users_account, title) for title in TITLES}
         return Accounts(emails, [], Output.from_input([]))
 
     def account(title: str) -> gcp.serviceaccount.Account:
@@ -40,7 +40,7 @@ def declare(cloud: CloudContext) -> Accounts:
             opts=cloud.options(),
         )
 
-    emails = {title: account(title).email for title in titles}
+    emails = {title: account(title).email for title in TITLES}
     members = {title: member(email) for title, email in emails.items()}
 
     def custom_role(what: str, suffix: str, title: str, permissions: list[str]) -> Output[str]:
@@ -56,8 +56,7 @@ def declare(cloud: CloudContext) -> Accounts:
     def deleting_role(survey: Survey) -> Input[str]:
         if survey.edition == 1:  # With this one, a scheduler can protect itself from deletion.
             return "roles/compute.instanceAdmin.v1"
-        permissions = ["compute.instances.delete", "compute.instances.get"]
-        return custom_role("instance", "_end", "End a Dask scheduler", permissions)
+        return custom_role("instance", "_end", "End a Dask scheduler", ENDING_PERMISSIONS)
 
     pool = custom_role("pool", "", "Resize a pool of Dask workers", POOL_PERMISSIONS)
     deleting = cloud.survey.apply(deleting_role)
@@ -107,7 +106,7 @@ def member(email: Output[str]) -> Output[str]:
 
 
 def _users_account(cluster: ResolvedCluster, title: str) -> str:
-    return names.account((cluster.spec.identity or {})[title], cluster.identity.project)
+    return names.account(cluster.given_roles[title], cluster.identity.project)
 
 
 def _grant_image(

@@ -13,7 +13,7 @@ from pulumi import Input, Output, Resource, ResourceOptions
 from daskstack.components.arguments import ClusterArgs, Declared
 from daskstack.components.gcp.removal import Removal
 from daskstack.model.codec import dumps
-from daskstack.model.machines import Role
+from daskstack.model.machines import ROLES, Role
 from daskstack.targets.cloud.inventory import Tier
 from daskstack.targets.cloud.resources import CloudContext, ResolvedCluster, generation
 from daskstack.targets.gcp import families, names
@@ -32,7 +32,11 @@ def provider(
 
 
 def declare(args: ClusterArgs) -> Declared:
-    return _Cluster(CloudContext(args, user_data.render, provider)).declare()
+    return groundwork(args).declare()
+
+
+def groundwork(args: ClusterArgs) -> "_Cluster":
+    return _Cluster(CloudContext(args, user_data.render, provider))
 
 
 class _Cluster:
@@ -41,9 +45,17 @@ class _Cluster:
     def __init__(self, cloud: CloudContext) -> None:
         self.cloud = cloud
         self.network, self.accounts = network.declare(cloud), accounts.declare(cloud)
+        # The secrets are filled later. A grant takes minutes to arrive, so it is made early.
+        pools = [cloud.of(group) for group in cloud.groups if not group.fallback]
+        self.secrets = {
+            (role, its.group.pool): self._empty_secret(its, role)
+            for role, groups in zip(ROLES, ([cloud], pools), strict=True)
+            for its in groups
+        }
 
     def declare(self) -> Declared:
         cloud = self.cloud
+        cloud.record_launch()
         groups = list(map(cloud.of, cloud.groups))
         # The scheduler goes first, so that it cannot grow the group again.
         jobs = [
@@ -113,7 +125,8 @@ class _Cluster:
             ),
         )
 
-    def _secret(self, cloud: CloudContext, role: Role, config: Output[str]) -> list[Resource]:
+    def _empty_secret(self, cloud: CloudContext, role: Role) -> tuple[Output[str], list[Resource]]:
+        """Return a new secret's id, and the grants to read it."""
         name, pool = f"{cloud.name}-{role}{cloud.group.suffix}", cloud.group.pool
         secret = gcp.secretmanager.Secret(
             name,
@@ -123,11 +136,8 @@ class _Cluster:
             annotations={"daskstack": cloud.derive(description)},
             opts=cloud.options(),
         )
-        version = gcp.secretmanager.SecretVersion(
-            name, secret=secret.id, secret_data=config, opts=cloud.options()
-        )
         if not cloud.creates_roles:
-            return [version]
+            return secret.id, []
         reader = gcp.secretmanager.SecretIamMember(
             name,
             secret_id=secret.id,
@@ -135,7 +145,15 @@ class _Cluster:
             role="roles/secretmanager.secretAccessor",
             opts=cloud.options(),
         )
-        return [version, reader]
+        return secret.id, [reader]
+
+    def _secret(self, cloud: CloudContext, role: Role, config: Output[str]) -> list[Resource]:
+        name = f"{cloud.name}-{role}{cloud.group.suffix}"
+        secret, grants = self.secrets[role, cloud.group.pool]
+        version = gcp.secretmanager.SecretVersion(
+            name, secret=secret, secret_data=config, opts=cloud.options()
+        )
+        return [version, *grants]
 
     def _machine(self, cloud: CloudContext, role: Role, boot: Output[str]) -> dict[str, Any]:
         """Return the arguments that an instance and a template share."""

@@ -1,0 +1,115 @@
+"""Creates the stacks that outlive clusters: the registry, and the shared network and identity."""
+
+import re
+import time
+
+from daskstack import targets
+from daskstack.engine import state
+from daskstack.engine.state import Stack
+from daskstack.engine.store import exclusive, for_new_stack
+from daskstack.errors import ConfigError, DaskStackError
+from daskstack.model.cluster import REGISTRY_FOR, SHARED_FOR, Part
+from daskstack.model.codec import dumps
+from daskstack.settings import schema
+from daskstack.settings.models import Spec
+from daskstack.settings.schema import Settings
+from daskstack.system import progress
+from daskstack.targets.protocol import Backend, Registry, Sharing
+
+PATIENCE_SECONDS = 300
+LISTING_SECONDS = 120  # A cloud may be slow to list what it has just created.
+
+
+def create_registry(backend: Registry, tags: dict[str, str]) -> str:
+    name = _name("registry", backend)
+    with exclusive(name, PATIENCE_SECONDS), progress.step(f"Creating {name}") as show:
+        if not backend.repository():
+            wanted = {REGISTRY_FOR: dumps([backend.place, backend.account()])}
+            _deploy(name, "the registry", backend, wanted, tags, show)
+    if not (repository := backend.repository()):
+        raise DaskStackError(f"{name} was created, but is not listed yet. Try again.")
+    progress.say(f"Images go to {repository}, which stays. To remove it: daskstack destroy {name}")
+    return repository
+
+
+def share(given: list[Settings]) -> None:
+    """Create the parts that these settings share, unless they exist."""
+    spec = schema.validate(schema.merge(*given))
+    backend = targets.backend_for(spec.place)
+    if not isinstance(backend, Sharing) or not backend.shared_parts(spec):
+        raise ConfigError(
+            "These settings share nothing. Give a cloud and what to share, as in: "
+            "daskstack share -c target=aws -c share=network,identity"
+        )
+    for part in (missing := missing_parts(backend, spec)):
+        with progress.step(f"Creating the shared {part}") as show:
+            create_part(spec, part, show)
+    if not missing:
+        progress.say("What these settings share exists already.")
+
+
+def missing_parts(backend: Backend, spec: Spec) -> list[Part]:
+    """Return the parts that these settings share, and that are absent or half created."""
+    if not isinstance(backend, Sharing):
+        return []
+
+    def is_unfinished(part: Part) -> bool:
+        stack = state.find(_name_of_part(part, backend), secrets=False)
+        return bool(stack and stack.deployment.get("resources") and not stack.shared)
+
+    found = backend.shared_parts(spec)
+    return [part for part, exists in found.items() if not exists or is_unfinished(part)]
+
+
+def create_part(spec: Spec, part: Part, show: progress.Detail) -> None:
+    backend = targets.backend_for(spec.place)  # Its own, since this may run in another thread.
+    assert isinstance(backend, Sharing)
+    name = _name_of_part(part, backend)
+    with exclusive(name, PATIENCE_SECONDS):
+        wanted = {SHARED_FOR: dumps([part, backend.place, backend.account()])}
+        _deploy(name, f"the shared {part}", backend, wanted, spec.tags, show)
+    give_up = time.monotonic() + LISTING_SECONDS
+    while not backend.shared_parts(spec)[part]:
+        if time.monotonic() > give_up:
+            raise DaskStackError(f"{name} was created, but is not listed yet. Try again.")
+        time.sleep(1)
+    progress.say(f"The shared {part} stays. To remove it: daskstack destroy {name}")
+
+
+def require_unused(stack: Stack) -> None:
+    """Refuse to destroy a shared part. Its clusters would lose their routes, or their deadline."""
+    if stack.shared:
+        part, place = stack.shared
+        backend = targets.backend_for(place)
+        assert isinstance(backend, Sharing)
+        if users := backend.possible_users(part):
+            raise ConfigError(
+                f"{stack.name} is the shared {part}, and these clusters have no {part} of their "
+                f"own: {', '.join(users)}. Destroy them first."
+            )
+
+
+def _name_of_part(part: Part, backend: Registry) -> str:
+    return _name(f"{part}-{backend.place.target}", backend)
+
+
+def _name(kind: str, backend: Registry) -> str:
+    account = backend.account().rpartition(":")[2]
+    return re.sub(r"[^\w-]", "-", f"{kind}-{account}-{backend.place.region}")[:63]
+
+
+def _deploy(
+    name: str,
+    what: str,
+    backend: Backend,
+    wanted: Settings,
+    tags: dict[str, str],
+    show: progress.Detail,
+) -> None:
+    if not (stack := state.find(name, secrets=False)):
+        stack = Stack(name, for_new_stack(what), {})
+        state.create(stack)
+    engine = stack.engine()
+    settings = wanted | {"target": backend.place.target, "tags": dumps(tags)}
+    engine.configure(name, settings, stack.secrets_provider)
+    engine.deploy("up", name, show, "--refresh")

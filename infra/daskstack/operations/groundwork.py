@@ -1,0 +1,82 @@
+"""Creates what a cloud cluster needs besides its image, while that image is being built."""
+
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from daskstack import targets
+from daskstack.engine import state
+from daskstack.engine.errors import EngineError
+from daskstack.engine.process import Engine
+from daskstack.engine.state import Stack
+from daskstack.model.cluster import GROUNDWORK_VARIABLE, Part
+from daskstack.operations import account_stacks
+from daskstack.operations.destroy import destroy_held
+from daskstack.operations.plan import UNBUILT, Plan
+from daskstack.operations.timeline import Timeline
+from daskstack.settings import schema
+from daskstack.system import progress
+
+# A cluster's time counts from its first resource, so a short life must not be spent on a build.
+SHORTEST_LIFE_SECONDS = 6 * 3600
+
+
+class Groundwork:
+    """Creates the missing shared parts, and then a new cluster's own network and identity."""
+
+    def __init__(self, plan: Plan, timeline: Timeline) -> None:
+        self._plan, self._timeline = plan, timeline
+        self._threads = ThreadPoolExecutor()
+        self._jobs: list[Future[None]] = []
+        self._missing = list(plan.missing_parts)
+        self.stack: Stack | None = None  # It is set once this has created the cluster's stack.
+
+    @property
+    def suits_the_cluster(self) -> bool:
+        spec = self._plan.spec
+        lives_long = (spec.cluster_timeout or math.inf) >= SHORTEST_LIFE_SECONDS
+        return lives_long and bool(targets.get(spec.target).groundwork)
+
+    def start_shared_parts(self) -> None:
+        while self._missing:
+            self._jobs.append(self._threads.submit(self._create_part, self._missing.pop(0)))
+
+    def start_cluster(self, stack: Stack, registry: str) -> None:
+        """Create the stack, and begin its resources. Grants name the image's repository only."""
+        state.create(stack)
+        self.stack, engine = stack, stack.engine()
+        # A cap is worked out when the machines are declared.
+        changes = {"image": f"{registry}@{UNBUILT}", "max_cost": None}
+        engine.configure(stack.name, schema.merge(self._plan.settings, changes), {})
+        engine.environment[GROUNDWORK_VARIABLE] = "1"
+        self._jobs.append(self._threads.submit(self._deploy, engine, stack.name, [*self._jobs]))
+
+    def finish(self) -> None:
+        self.start_shared_parts()
+        if not all(job.done() for job in self._jobs):
+            with progress.step("Creating the network and identity"):
+                self._threads.shutdown()
+        for job in self._jobs:
+            job.result()
+        self._threads.shutdown()
+
+    def undo(self) -> None:
+        """Remove the cluster's stack. Shared parts stay, as they do after any cluster."""
+        self._threads.shutdown()
+        if self.stack and (made := state.read(self.stack.name, self.stack.store, secrets=False)):
+            destroy_held(made)
+
+    def _create_part(self, part: Part) -> None:
+        with self._timeline.beside(part):
+            account_stacks.create_part(self._plan.spec, part, _quietly)
+
+    def _deploy(self, engine: Engine, name: str, shared_parts: list[Future[None]]) -> None:
+        for job in shared_parts:
+            job.result()
+        # The whole update comes next. It retries what may pass, and explains what does not.
+        with self._timeline.beside("groundwork"), suppress(EngineError):
+            engine.deploy("up", name, _quietly)
+
+
+def _quietly(detail: str) -> None:
+    """The build has the terminal's one live line."""
