@@ -25,7 +25,9 @@ from docker.types import IPAMConfig, IPAMPool
 
 from daskstack.images import docker_engine
 from tests.harness import ROOT, until
+from tests.harness.targets import base_image
 from tests.harness.tools import conda_program
+from tests.simulation.delays import Delays
 from tests.simulation.gateway import Gateway, reply
 from tests.simulation.machine import PROGRAMS, in_background
 from tests.simulation.registry import MIRROR, Registry
@@ -74,6 +76,7 @@ class Cloud:
         self.sold_out = []  # Patterns of ZONE/TYPE that have no capacity.
         self.more_ports = []  # Public addresses forward these too, besides Dask's.
         self.guest = None  # The machine as which calls from this host count.
+        self.delays = None
         self._throttle = itertools.cycle([True, False, False])
 
     def __enter__(self):
@@ -91,6 +94,7 @@ class Cloud:
             self.network, self.subnet = self._create_network()
             self.inner_address = self.gateway.listen(str(self.subnet[1]))
             self.programs, self.registry.engine = self._install_host_programs(), self.engine
+            base_image()  # Now, or the first boot would wait for it, or for another build's lock.
 
     def __exit__(self, *_):
         self._closed.set()
@@ -122,6 +126,10 @@ class Cloud:
             "NO_PROXY": around,
             "no_proxy": around,
         }
+
+    def slow_down(self):
+        """From now on calls, new grants, boots and pulls take their modelled time."""
+        self.delays = Delays()
 
     def bill(self):
         """The dollars that all machines have cost, by the clock that schedules go by."""
@@ -180,6 +188,11 @@ class Cloud:
     def machine_at(self, address):
         return next((m for m in list(self.machines.values()) if m.address == address), None)
 
+    def record_deployers_call(self, permission):
+        self.calls.append(("deployer", permission))
+        if delays := self.delays:
+            delays.note(permission)
+
     def violate(self, what):
         if what not in self.violations:
             self.violations.append(what)
@@ -226,7 +239,10 @@ class Cloud:
             return self.registry.forward(request)
         if not machine and request.remote_addr not in ("127.0.0.1", str(self.subnet[1])):
             return reply("This machine is gone.", 410)
-        return self._guarded(self.answer, request, machine) or reply("See the violations.", 400)
+        answer = self._guarded(self.answer, request, machine)
+        if delays := self.delays:
+            delays.hold(request)
+        return answer or reply("See the violations.", 400)
 
     # Setting up.
 

@@ -22,6 +22,7 @@ from docker.types import Ulimit
 from daskstack.targets.cloud.settings import SCHEDULER_PORTS
 from tests.harness import QUIET_DASK
 from tests.harness.targets import base_image
+from tests.simulation import delays
 
 PROGRAMS = ("docker", "systemctl", "mkfs.ext4", "mount", "sysctl")
 
@@ -82,6 +83,8 @@ class Machine:
         assert self.user_data.startswith("#cloud-config\n")
         if self.cloud.make_vm:
             return self._boot_in_vm()
+        if self.cloud.delays:
+            self._stopped.wait(delays.BOOT_SECONDS)
         document = yaml.safe_load(self.user_data)
         self.written = {file["path"]: file["content"] for file in document["write_files"]}
         disks = [
@@ -255,6 +258,8 @@ class Machine:
         logged_in = image.partition("/")[0] in self._logged_in
         if "pull refused" in self.cloud.faults or not self.may_pull(image, logged_in):
             raise FailureError(f"pull access denied for {image}")
+        if self.cloud.delays:
+            self._stopped.wait(delays.pull_seconds(self.cloud.registry.layer_sizes(image)))
         if self.cloud.runs_nodes:
             self.cloud.registry.pull(image)
 

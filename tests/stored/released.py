@@ -32,7 +32,11 @@ class Released:
         main = ["-P", "-c", "from daskstack.cli import main; main()"]
         options |= {"PYTHONPATH": str(self.folder)}
         options |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}  # For _has_imported.
-        return self.box.run(*main, *arguments, program=sys.executable, **options)
+        with ExitStack() as stack:
+            if self.box.target.name == "aws":  # Today's code then gets today's narrower policy.
+                policy, cloud = WHEEL.with_name("aws-deployer-policy.json"), self.box.target.cloud
+                stack.enter_context(mock.patch.object(cloud, "deployer_policy", policy.read_text()))
+            return self.box.run(*main, *arguments, program=sys.executable, **options)
 
     def up(self, **settings):
         """Start the box's cluster. Where the target needs an image, the release builds its own."""
@@ -42,11 +46,7 @@ class Released:
             settings = {"base_image": base, "requirements": "cpu"} | settings
         flags = box.flags(**settings)[1::2]
         given = [f"-c{flag}" for flag in flags if not flag.startswith("image=")]
-        with ExitStack() as stack:
-            if box.target.name == "aws":  # Today's code then gets today's narrower policy.
-                policy = WHEEL.with_name("aws-deployer-policy.json").read_text()
-                stack.enter_context(mock.patch.object(box.target.cloud, "deployer_policy", policy))
-            result = self.run("up", box.name, *given, "--yes")
+        result = self.run("up", box.name, *given, "--yes")
         ran = ["cli/commands", "components/program", "components/providers"]
         for module in ran + ["backends/keeper"] * box.target.has_keeper:
             assert self._has_imported(module), f"{module} did not come from the release"

@@ -298,3 +298,24 @@ def test_properties():
                 checked({"target": target}, text.from_file(f"{key}: {noise}", "noise"))
             except ConfigError as error:
                 assert str(error).endswith((".", "?"))
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [
+        ({"share": "yes"}, "must name what to share"),
+        ({"share": "network", "network": "vpc-1"}, "cannot set network"),
+        ({"share": "identity", "write_buckets": "out"}, "cannot set write_buckets"),
+        ({"share": "identity", "node_policies": "arn:aws:iam::1:policy/a"}, "set node_policies"),
+        ({"share": "network", "private": "yes"}, "needs a network of your own"),
+    ],
+)
+def test_a_shared_part_cannot_be_changed_by_one_cluster(given, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        schema.validate({"target": "aws"} | given)
+
+
+def test_the_parts_to_share_may_be_written_in_any_order_and_case():
+    spellings = ["network,identity", "Identity, Network", ["identity", "network", "identity"]]
+    read = {schema.validate({"target": "gcp", "share": each}).share for each in spellings}
+    assert read == {("network", "identity")}

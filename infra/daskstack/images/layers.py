@@ -4,10 +4,12 @@ import hashlib
 import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from daskstack.model.cluster import CONDA_PREFIX, MANIFEST_PATH, Manifest
@@ -62,7 +64,15 @@ def compile_bytecode(site: Path, place: PurePosixPath) -> None:
     # The client's Python minor is the image's, and bytecode has no architecture. Files that do
     # not compile, such as templates, are no error, as with pip.
     options = ["-fqq", "-j0", "--invalidation-mode", "unchecked-hash", "-s", site, "-p", place]
-    subprocess.run([sys.executable, "-Wignore", "-m", "compileall", *map(str, options), site])
+    command = [sys.executable, "-Wignore", "-m", "compileall", *map(str, [*options, site])]
+    with subprocess.Popen(command, process_group=0) as compiler:
+        try:
+            compiler.wait()
+        except BaseException:
+            # Its helpers would wait forever if an interruption ended only their parent.
+            with suppress(OSError):
+                os.killpg(compiler.pid, signal.SIGKILL)
+            raise
 
 
 def _add_tree(archive: tarfile.TarFile, path: Path, name: str) -> None:

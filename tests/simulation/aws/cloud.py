@@ -191,6 +191,8 @@ class Aws(Console, Cloud):
         try:
             self._authorize(self._caller, call)
             if params.get("DryRun"):
+                if self.delays:
+                    self.delays.note_dry_run()
                 raise refusal("DryRunOperation", "Request would have succeeded.")
             owner = {"autoscaling": self.groups, "ecs": self.ecs}.get(service, self)
             result = getattr(owner, operation, lambda call: None)(call)
@@ -239,7 +241,7 @@ class Aws(Console, Cloud):
                 raise refusal(code, f"User is not authorized to perform: {action}")
 
     def _judge_deployer(self, action, resource, context):
-        self.calls.append(("deployer", action))
+        self.record_deployers_call(action)
         if action.startswith(("sts:", "s3:")):  # S3 holds only users' state.
             return True
         allowed = iam.allows(self._policies, action, resource, context)

@@ -1,5 +1,6 @@
 """Google Cloud: who is calling, whether they may, the firewall, and jobs that fire."""
 
+import copy
 import json
 import re
 import time
@@ -13,6 +14,7 @@ from werkzeug.datastructures import MultiDict
 
 from tests.harness import ROOT
 from tests.simulation.cloud import Cloud
+from tests.simulation.delays import GRANT_SECONDS
 from tests.simulation.gateway import reply
 from tests.simulation.gcp import discovery, network
 from tests.simulation.gcp.compute import Compute
@@ -71,6 +73,11 @@ class Gcp(Console, Cloud):
         self.switched_off, self.org_policies, self.unreachable = set(), {}, []
         self.upload_faults = []  # The statuses with which the next uploads fail.
         self.deployer_role = yaml.safe_load(DEPLOYER_ROLE.read_text())["includedPermissions"]
+
+    def slow_down(self):
+        with self.lock:
+            self._past_policies = [(0, copy.deepcopy(self.policies))]  # With when each was seen.
+            super().slow_down()
 
     def environment(self):
         nowhere = {"GCE_METADATA_HOST": "127.0.0.1:9", "CLOUDSDK_CONFIG": str(self.folder)}
@@ -205,7 +212,7 @@ class Gcp(Console, Cloud):
             raise GoogleError(403, "forbidden", f"Permission '{permission}' denied on '{resource}'")
 
     def _record_deployer(self, permission):
-        self.calls.append(("deployer", permission))
+        self.record_deployers_call(permission)
         if permission not in self.deployer_role and permission not in self.forgone:
             self.violate(f"the deployer's role lacks {permission}")
 
@@ -220,8 +227,15 @@ class Gcp(Console, Cloud):
             if not network.reaches_google(self.store, machine):
                 self.violate(f"{machine.host_name} has no way to reach Google")
                 return False
+        if self.delays and not self.allows(machine.email, permission, resource, self._arrived()):
+            return False
         arrived = "slow permissions" not in self.faults or time.time() > machine.born + 15
         return arrived and self._judge(machine.email, permission, resource)
+
+    def _arrived(self):
+        """The policies as Google's services know them, some time after they were set."""
+        known = time.time() - GRANT_SECONDS["gcp"]
+        return next(policies for since, policies in self._past_policies[::-1] if since < known)
 
     def _judge(self, email, permission, resource):
         if not permission.startswith("logging"):
@@ -230,7 +244,7 @@ class Gcp(Console, Cloud):
             self.violate(f"{email} may not {permission} on {resource}")
         return allowed
 
-    def allows(self, email, permission, resource):
+    def allows(self, email, permission, resource, policies=None):
         def grants(binding):
             role = binding["role"]
             custom = self.store.get(role, {}).get("includedPermissions", [])
@@ -240,7 +254,7 @@ class Gcp(Console, Cloud):
 
         return any(
             f"serviceAccount:{email}" in binding.get("members", []) and grants(binding)
-            for path, policy in self.policies.items()
+            for path, policy in (self.policies if policies is None else policies).items()
             if f"{resource}/".startswith(f"{path}/")
             for binding in policy.get("bindings", [])
         )
@@ -251,6 +265,8 @@ class Gcp(Console, Cloud):
 
     def tick(self):
         with self.lock:
+            if self.delays and self.policies != self._past_policies[-1][1]:
+                self._past_policies.append((time.time(), copy.deepcopy(self.policies)))
             self.compute.keep_at_size()
             for job in [job for path, job in self.store.items() if "/jobs/" in path]:
                 if job["state"] == "ENABLED" and self._is_due(job):
