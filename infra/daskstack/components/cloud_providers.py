@@ -46,17 +46,21 @@ class SurveyProvider(StoredInputs):
         checked = cast(CloudSpec, schema.validate(json.loads(news["settings"])))
         before = loads(_olds["survey"], Survey) if _olds else None
         backend = cast(Surveyor, backend_for(before.place if before else checked.place))
-        if missing := [
-            part for part, exists in backend.shared_parts(checked).items() if not exists
-        ]:
-            raise ConfigError(
-                f"share: {backend.place.region} has no shared {missing[0]} yet. Create it with: "
-                f"daskstack share -c share={','.join(missing)} -c target={checked.target} "
-                f"-c region={backend.place.region}"
-            )
+        _require_shared_parts(backend, checked)
         move = bool(os.environ.get(NO_CAPACITY_VARIABLE))
         survey = backend.survey_with_sharing(checked, before, move)
         return dynamic.CheckResult(news | {"survey": dumps(survey)}, [])
+
+
+def _require_shared_parts(backend: Surveyor, spec: CloudSpec) -> None:
+    place, found = backend.place, backend.shared_parts(spec)
+    if missing := [part for part, exists in found.items() if not exists]:
+        project = f" -c gcp_project={place.project}" if place.project else ""
+        raise ConfigError(
+            f"share: {place.region} has no shared {missing[0]} yet. Create it with: "
+            f"daskstack share -c share={','.join(missing)} -c target={place.target} "
+            f"-c region={place.region}{project}"
+        )
 
 
 class BudgetProvider(StoredInputs):

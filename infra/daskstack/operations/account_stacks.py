@@ -1,5 +1,6 @@
 """Creates the stacks that outlive clusters: the registry, and the shared network and identity."""
 
+import hashlib
 import re
 import time
 
@@ -16,6 +17,7 @@ from daskstack.settings.schema import Settings
 from daskstack.system import progress
 from daskstack.targets.protocol import Backend, Registry, Sharing
 
+LONGEST_NAME = 63
 PATIENCE_SECONDS = 300
 LISTING_SECONDS = 120  # A cloud may be slow to list what it has just created.
 
@@ -50,15 +52,8 @@ def share(given: list[Settings]) -> None:
 
 def missing_parts(backend: Backend, spec: Spec) -> list[Part]:
     """Return the parts that these settings share, and that are absent or half created."""
-    if not isinstance(backend, Sharing):
-        return []
-
-    def is_unfinished(part: Part) -> bool:
-        stack = state.find(_name_of_part(part, backend), secrets=False)
-        return bool(stack and stack.deployment.get("resources") and not stack.shared)
-
-    found = backend.shared_parts(spec)
-    return [part for part, exists in found.items() if not exists or is_unfinished(part)]
+    found = backend.shared_parts(spec) if isinstance(backend, Sharing) else {}
+    return [part for part, exists in found.items() if not exists]
 
 
 def create_part(spec: Spec, part: Part, show: progress.Detail) -> None:
@@ -95,7 +90,10 @@ def _name_of_part(part: Part, backend: Registry) -> str:
 
 def _name(kind: str, backend: Registry) -> str:
     account = backend.account().rpartition(":")[2]
-    return re.sub(r"[^\w-]", "-", f"{kind}-{account}-{backend.place.region}")[:63]
+    name = re.sub(r"[^\w-]", "-", f"{kind}-{account}-{backend.place.region}")
+    if len(name) > LONGEST_NAME:  # Regions differ only at the end.
+        return f"{name[: LONGEST_NAME - 7]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return name
 
 
 def _deploy(

@@ -1,8 +1,9 @@
 """Creates what a cloud cluster needs besides its image, while that image is being built."""
 
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+import threading
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 
 from daskstack import targets
 from daskstack.engine import state
@@ -14,7 +15,6 @@ from daskstack.operations import account_stacks
 from daskstack.operations.destroy import destroy_held
 from daskstack.operations.plan import UNBUILT, Plan
 from daskstack.operations.timeline import Timeline
-from daskstack.settings import schema
 from daskstack.system import progress
 
 # A cluster's time counts from its first resource, so a short life must not be spent on a build.
@@ -28,6 +28,7 @@ class Groundwork:
         self._plan, self._timeline = plan, timeline
         self._threads = ThreadPoolExecutor()
         self._jobs: list[Future[None]] = []
+        self._cancelled = threading.Event()
         self._missing = list(plan.missing_parts)
         self.stack: Stack | None = None  # It is set once this has created the cluster's stack.
 
@@ -35,7 +36,8 @@ class Groundwork:
     def suits_the_cluster(self) -> bool:
         spec = self._plan.spec
         lives_long = (spec.cluster_timeout or math.inf) >= SHORTEST_LIFE_SECONDS
-        return lives_long and bool(targets.get(spec.target).groundwork)
+        # A cap would count the build as time at full size.
+        return lives_long and not spec.max_cost and bool(targets.get(spec.target).groundwork)
 
     def start_shared_parts(self) -> None:
         while self._missing:
@@ -45,38 +47,41 @@ class Groundwork:
         """Create the stack, and begin its resources. Grants name the image's repository only."""
         state.create(stack)
         self.stack, engine = stack, stack.engine()
-        # A cap is worked out when the machines are declared.
-        changes = {"image": f"{registry}@{UNBUILT}", "max_cost": None}
-        engine.configure(stack.name, schema.merge(self._plan.settings, changes), {})
+        engine.configure(stack.name, self._plan.settings | {"image": f"{registry}@{UNBUILT}"}, {})
         engine.environment[GROUNDWORK_VARIABLE] = "1"
         self._jobs.append(self._threads.submit(self._deploy, engine, stack.name, [*self._jobs]))
 
     def finish(self) -> None:
         self.start_shared_parts()
-        if not all(job.done() for job in self._jobs):
-            with progress.step("Creating the network and identity"):
-                self._threads.shutdown()
+        self._wait("Creating the network and identity")
         for job in self._jobs:
             job.result()
-        self._threads.shutdown()
 
     def undo(self) -> None:
         """Remove the cluster's stack. Shared parts stay, as they do after any cluster."""
-        self._threads.shutdown()
+        self._cancelled.set()
+        self._wait("Stopping the groundwork")
         if self.stack and (made := state.read(self.stack.name, self.stack.store, secrets=False)):
             destroy_held(made)
 
+    def _wait(self, title: str) -> None:
+        is_done = all(job.done() for job in self._jobs)
+        with nullcontext() if is_done else progress.step(title):
+            self._threads.shutdown()
+
+    def _stop_if_cancelled(self, detail: str = "") -> None:
+        """An engine calls this at each step. It shows nothing, as the build has the live line."""
+        if self._cancelled.is_set():
+            raise CancelledError
+
     def _create_part(self, part: Part) -> None:
         with self._timeline.beside(part):
-            account_stacks.create_part(self._plan.spec, part, _quietly)
+            account_stacks.create_part(self._plan.spec, part, self._stop_if_cancelled)
 
     def _deploy(self, engine: Engine, name: str, shared_parts: list[Future[None]]) -> None:
         for job in shared_parts:
             job.result()
+        self._stop_if_cancelled()
         # The whole update comes next. It retries what may pass, and explains what does not.
         with self._timeline.beside("groundwork"), suppress(EngineError):
-            engine.deploy("up", name, _quietly)
-
-
-def _quietly(detail: str) -> None:
-    """The build has the terminal's one live line."""
+            engine.deploy("up", name, self._stop_if_cancelled)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from daskstack.errors import ConfigError
 from daskstack.model import labels
-from daskstack.model.cluster import Identity, Place
+from daskstack.model.cluster import Identity, Part, Place
 from daskstack.model.machines import SCHEDULER, TITLES
 from daskstack.targets.amazon import names
 from daskstack.targets.amazon.api import Api, filters
@@ -60,6 +60,15 @@ class AmazonBackend(Surveyor):
 
     # The survey.
 
+    def preflight(self, spec: CloudSpec, live: Identity | None) -> list[str]:
+        owner, _ = names.registry_of(spec.registry or spec.image or "") or (None, None)
+        if Part.IDENTITY in spec.share and owner not in (None, self.account().partition(":")[2]):
+            raise ConfigError(
+                f"The image is in account {owner}, and the shared identity can pull only from its "
+                "own account. Copy the image here, or take identity out of share."
+            )
+        return super().preflight(spec, live)
+
     def _shared_network(self) -> str:
         """Look for the VPC's endpoint, which is created last."""
         named = filters(**{"tag:Name": names.shared(self.place)})
@@ -68,9 +77,12 @@ class AmazonBackend(Surveyor):
         return str(min((each["VpcId"] for each in live), default=""))
 
     def _shared_roles(self) -> dict[str, str]:
+        """Look for the deadline's policy, which is created last."""
         stem = names.shared(self.place)
         with suppress(NotFoundError):
-            self.api.call("iam.get_role", RoleName=f"{stem}-deadline")
+            self.api.call(
+                "iam.get_role_policy", RoleName=f"{stem}-deadline", PolicyName="daskstack"
+            )
             return {title: f"{names.IAM_PATH[1:]}{stem}-{title}" for title in TITLES}
         return {}
 

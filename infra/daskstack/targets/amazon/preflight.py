@@ -164,7 +164,7 @@ class AmazonPreflight(ABC):
         destroy = f"Destroy a cluster ({', '.join(clusters)}), even an ended one. Or set"
         yield (
             f"{self.api.region} has {len(owned)} VPCs, and the limit is {limit:g}. "
-            f"{destroy if clusters else 'Set'} share=network or network, or raise the limit: "
+            f"{destroy if clusters else 'Set'} network, or raise the limit: "
             f"{quotas.command_to_raise(self.api, 'vpc', VPC_QUOTA)}"
         )
 

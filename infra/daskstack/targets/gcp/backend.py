@@ -231,12 +231,13 @@ class GcpBackend(VmBackend):
         return ""
 
     def _shared_roles(self) -> dict[str, str]:
+        """Look for the deadline's two grants, which are made last."""
         accounts = {title: names.shared_account(self.place, title) for title in TITLES}
-        with suppress(NotFoundError):
-            email = names.account(accounts["deadline"], self.place.project)
-            self.api.call("GET", f"iam:{self._project}/serviceAccounts/{email}")
-            return accounts
-        return {}
+        member = f"serviceAccount:{names.account(accounts['deadline'], self.place.project)}"
+        where = f"cloudresourcemanager:{self._project}:getIamPolicy"
+        found = self.api.call("POST", where, {"options": {"requestedPolicyVersion": 3}})
+        grants = sum(member in each.get("members", []) for each in found.get("bindings", []))
+        return accounts if grants >= 2 else {}
 
     def _network(self, spec: CloudSpec, earlier: Collection[str]) -> Network:
         path, region = names.network_path(self.place), self.place.region

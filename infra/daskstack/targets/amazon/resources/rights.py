@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from daskstack.images.repository import split
@@ -49,7 +49,7 @@ class Reach:
     def repositories(self) -> str | None:
         """Return what nodes pull their image from, if that is in ECR."""
         if self.image == EVERY:
-            return self.arn("ecr", "repository/*")
+            return replace(self, region=EVERY).arn("ecr", "repository/*")
         if not (registry := names.registry_of(self.image)):
             return None
         (account, region), path = registry, split(self.image)[0].partition("/")[2]

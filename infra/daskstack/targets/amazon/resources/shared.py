@@ -46,7 +46,7 @@ def _network(region: str, common: dict[str, Any]) -> list[Resource]:
             zone, subnet_id=subnet.id, route_table_id=table.id, opts=common["opts"]
         )
 
-    search = filters(zone_type="availability-zone")
+    search = filters(zone_type="availability-zone", state="available")
     found = Api(region).call("ec2.describe_availability_zones", Filters=search)
     zones = sorted(zone["ZoneName"] for zone in found["AvailabilityZones"])
     subnets = list(map(public_subnet, zones, ip_network(NETWORK_RANGE).subnets(new_prefix=19)))
@@ -75,9 +75,15 @@ def _roles(own: Rights, stem: str, reach: Reach, common: dict[str, Any]) -> list
             **common,
         )
         policy = rights.document(allowed)
+        # Clusters find the identity by the deadline's policy, so that must come last.
+        after = ResourceOptions(depends_on=[*declared] if title == "deadline" else [])
         declared.append(
             aws.iam.RolePolicy(
-                title, name="daskstack", role=role.name, policy=policy, opts=common["opts"]
+                title,
+                name="daskstack",
+                role=role.name,
+                policy=policy,
+                opts=common["opts"].merge(after),
             )
         )
         return role

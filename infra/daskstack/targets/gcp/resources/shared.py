@@ -51,27 +51,32 @@ def _accounts(place: Place, options: ResourceOptions) -> list[Resource]:
             opts=options.merge(ResourceOptions(ignore_changes=["roleId"])),
         ).name
 
-    def grant(title: str, what: str, role: Input[str], prefix: str = "") -> Resource:
+    granted: list[Resource] = []
+
+    def grant(title: str, what: str, role: Input[str], prefix: str = "") -> None:
         only = gcp.projects.IAMMemberConditionArgs(
             title=f"Only {prefix}", expression=f'resource.name.extract("{prefix}{{rest}}") != ""'
         )
-        return gcp.projects.IAMMember(
+        # Clusters find the identity by the deadline's grants, so those must come last.
+        after = ResourceOptions(depends_on=[*granted] if title == "deadline" else [])
+        made = gcp.projects.IAMMember(
             f"{title}-{what}",
             project=place.project,
             member=member(accounts[title].email),
             role=role,
             condition=only if prefix else None,
-            opts=options,
+            opts=options.merge(after),
         )
+        granted.append(made)
 
     pool = custom_role("pool", "Resize a pool of Dask workers", POOL_PERMISSIONS)
     ending = custom_role("end", "End a Dask scheduler", ENDING_PERMISSIONS)
-    granted, reader = [], "roles/secretmanager.secretAccessor"
+    reader = "roles/secretmanager.secretAccessor"
     for role in ROLES:
-        granted.append(grant(role, "logs", "roles/logging.logWriter"))
-        granted.append(grant(role, "images", "roles/artifactregistry.reader"))
-        granted.append(grant(role, "secrets", reader, f"/secrets/daskstack-{role}-"))
+        grant(role, "logs", "roles/logging.logWriter")
+        grant(role, "images", "roles/artifactregistry.reader")
+        grant(role, "secrets", reader, f"/secrets/daskstack-{role}-")
     for title in ("scheduler", "deadline"):
-        granted.append(grant(title, "pool", pool))
-        granted.append(grant(title, "instance", ending, "/instances/daskstack-"))
+        grant(title, "pool", pool)
+        grant(title, "instance", ending, "/instances/daskstack-")
     return granted
