@@ -212,6 +212,8 @@ class Task(AwsMachine):
             self.engine.kill(self.node, "SIGTERM")
 
     def advance(self, now):
+        if self.cloud.guest is self:  # Its code is running, and so would get the stop timeout.
+            return
         if self.notice:
             self.stop("SpotInterruption", "Your Spot Task was interrupted.")
         if self.alive and (self._has_exited or (self.stopped and now >= self._kill_at)):
