@@ -3,7 +3,7 @@
 import compileall
 import sys
 
-from benchmarks.ratios import failures, images, logs, overhead, uploads, work
+from benchmarks.ratios import failures, images, logs, overhead, start, uploads, work
 from tests.harness import ROOT
 
 BENCHMARKS = [
@@ -22,6 +22,8 @@ BENCHMARKS = [
     images.builds,
     images.size,
     images.pushes,
+    start.aws,
+    start.gcp,
 ]
 
 compileall.compile_dir(ROOT / "infra/daskstack", quiet=1)  # As an installed copy is.

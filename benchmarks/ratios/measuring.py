@@ -16,7 +16,7 @@ REPEATS = 5
 @contextmanager
 def box_on(target):
     with tempfile.TemporaryDirectory() as folder:
-        box = Box(Path(folder), TARGETS[target])
+        box = Box(Path(folder), TARGETS.get(target, target))
         for name in QUIET_DASK:  # Dask as users have it.
             del box.environment[name]
         try:
