@@ -16,6 +16,7 @@ from tests.simulation.gateway import reply
 from tests.simulation.machine import FailureError, in_background
 
 ARN = f"arn:aws:ecs:{REGION}:{ACCOUNT}"
+DENIED_START_SECONDS = 5  # A real task takes longer still to get its interface and then fail.
 DEPROVISIONING_SECONDS = 1
 INTERFACE_SECONDS = 3  # It holds its subnet and groups for this long after the task has stopped.
 
@@ -145,6 +146,7 @@ class Task(AwsMachine):
             if "pull refused" in self.cloud.faults or not self.may_pull(image, logged_in):
                 role = f"arn:aws:sts::{ACCOUNT}:assumed-role/{self.role.name}/{self.id}"
                 refused = "pull refused" in self.cloud.faults
+                self._stopped.wait(0 if refused else DENIED_START_SECONDS)
                 raise FailureError("not found" if refused else f"User: {role} is not authorized")
             self.cloud.registry.pull(image)
             self._run(self.cloud.registry.local(image))
