@@ -37,13 +37,12 @@ def create_registry(backend: Registry, tags: dict[str, str]) -> str:
 def share(given: list[Settings]) -> None:
     """Create the parts that these settings share, unless they exist."""
     spec = schema.validate(schema.merge(*given))
-    backend = targets.backend_for(spec.place)
-    if not isinstance(backend, Sharing) or not backend.shared_parts(spec):
+    if not getattr(spec, "share", ()):
         raise ConfigError(
             "These settings share nothing. Give a cloud and what to share, as in: "
             "daskstack share -c target=aws -c share=network,identity"
         )
-    for part in (missing := missing_parts(backend, spec)):
+    for part in (missing := missing_parts(targets.backend_for(spec.place), spec)):
         with progress.step(f"Creating the shared {part}") as show:
             create_part(spec, part, show)
     if not missing:

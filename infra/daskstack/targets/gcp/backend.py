@@ -234,9 +234,8 @@ class GcpBackend(VmBackend):
         """Look for the deadline's two grants, which are made last."""
         accounts = {title: names.shared_account(self.place, title) for title in TITLES}
         member = f"serviceAccount:{names.account(accounts['deadline'], self.place.project)}"
-        where = f"cloudresourcemanager:{self._project}:getIamPolicy"
-        found = self.api.call("POST", where, {"options": {"requestedPolicyVersion": 3}})
-        grants = sum(member in each.get("members", []) for each in found.get("bindings", []))
+        bindings = self.inventory.project_policy().get("bindings", [])
+        grants = sum(member in each.get("members", []) for each in bindings)
         return accounts if grants >= 2 else {}
 
     def _network(self, spec: CloudSpec, earlier: Collection[str]) -> Network:

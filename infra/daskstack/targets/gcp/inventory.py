@@ -65,6 +65,10 @@ class GcpInventory(Inventory):
     def firewalls(self) -> Iterable[Document]:
         return self._in_compute("global/firewalls", names.network_project(self.place))()
 
+    def project_policy(self) -> Document:
+        where = f"cloudresourcemanager:{self.project}:getIamPolicy"
+        return self.api.call("POST", where, {"options": {"requestedPolicyVersion": 3}})
+
     def timer_regions(self) -> list[str]:
         """Return the regions that may hold the deadline's jobs. New ones go to the first."""
         offered = self.api.each(f"cloudscheduler:{self.project}/locations", "locations")
@@ -123,9 +127,7 @@ class GcpInventory(Inventory):
     def _delete_account(self, path: str) -> None:
         """Delete an account and its grants, which would otherwise fill the project's policy."""
         where, member = f"cloudresourcemanager:{self.project}", f"serviceAccount:{last(path)}"
-        policy = self.api.call(
-            "POST", f"{where}:getIamPolicy", {"options": {"requestedPolicyVersion": 3}}
-        )
+        policy = self.project_policy()
         if granting := [each for each in policy.get("bindings", []) if member in each["members"]]:
             for binding in granting:
                 binding["members"].remove(member)
