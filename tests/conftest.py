@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -17,6 +18,8 @@ LIVE = {name: Live(name) for name in CLOUDS}  # They note the environment as it 
 
 os.environ.update(SEALED)
 startup.hasten_imports()
+# A script's background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
