@@ -94,7 +94,9 @@ def test_a_worker_that_holds_the_gil_for_a_minute_is_left_alone(box, start):
     _, client = start(n_workers=1, silence_timeout="20s")
     before = box.status()
     assert client.submit(hold_the_gil).result(timeout=180) == 0
-    assert box.status() == before
+    after = box.status()
+    for part in ("state", "workers", "machines", "events"):  # Memory and tasks change meanwhile.
+        assert after[part] == before[part]
 
 
 def test_a_worker_that_is_cut_off_is_replaced(box, start):
