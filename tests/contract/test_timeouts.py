@@ -3,6 +3,7 @@ import signal
 import time
 from concurrent.futures import CancelledError
 from datetime import datetime
+from unittest.mock import ANY
 
 import pytest
 from distributed import fire_and_forget
@@ -94,9 +95,7 @@ def test_a_worker_that_holds_the_gil_for_a_minute_is_left_alone(box, start):
     _, client = start(n_workers=1, silence_timeout="20s")
     before = box.status()
     assert client.submit(hold_the_gil).result(timeout=180) == 0
-    after = box.status()
-    for part in ("state", "workers", "machines", "events"):  # Memory and tasks change meanwhile.
-        assert after[part] == before[part]
+    assert box.status() == before | {"memory": ANY, "tasks": ANY}  # These are live readings.
 
 
 def test_a_worker_that_is_cut_off_is_replaced(box, start):
