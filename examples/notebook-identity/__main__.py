@@ -71,6 +71,7 @@ roles = {
         [
             allow("autoscaling:DeleteAutoScalingGroup", GROUPS),
             allow("ec2:TerminateInstances", "*", Condition=ours),
+            allow("secretsmanager:DeleteSecret", "arn:*:secretsmanager:*:*:secret:daskstack/*"),
         ],
     ),
 }

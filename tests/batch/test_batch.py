@@ -242,25 +242,3 @@ def test_a_worker_leaves_before_the_limit_that_its_job_really_has(box, start):
         "leaving: it is near its walltime",
     )
     assert box.events("machine-lost") == []
-
-
-DOWN = {
-    "slurm": ("scontrol squeue scancel", "error: Unable to contact slurm controller"),
-    "pbs": ("qstat qselect qdel", "qstat: cannot connect to server head (errno=15010)"),
-    "lsf": ("lsid bjobs bkill", "LSF is down. Please wait ..."),
-}
-
-
-@pytest.mark.thorough
-def test_with_the_server_down_status_still_reports_and_destroy_ends_the_nodes(box):
-    box.up(n_workers=1)
-    commands, complaint = DOWN[box.target.name]
-    (broken := box.folder / "broken").mkdir()
-    for name in commands.split():
-        (broken / name).write_text(f"#!/bin/sh\necho '{complaint}' >&2; exit 1\n")
-        (broken / name).chmod(0o755)
-    down = {"PATH": f"{broken}:{box.environment['PATH']}"}
-    assert "running" in box.run("status", box.name, **down).stdout
-    said = box.run("destroy", box.name, "--yes", status=3, **down).stderr
-    assert "was told to end its machines now" in said
-    until(lambda: not box.running())

@@ -183,6 +183,8 @@ GCP = {
     (would_work, "gcp/resources/records.py"): {
         "records not written": ("storage.objectUser", "storage.objectViewer"),
         "workers have the records": ('emails["scheduler"]', 'emails["worker"]'),
+        "records may be public": ('"enforced"', '"inherited"'),
+        "records billed for a week": ('_seconds": 0', '_seconds": 604800'),
     },
     (would_work, "gcp/resources/cluster.py"): {
         "secrets stay": ("expire_time=cast(Output[str], cloud.timer.apply(timestamp)),", NOTHING),
@@ -191,6 +193,8 @@ GCP = {
         "every zone": ("shape=ONE_ZONE", 'shape="ANY"'),
         "jobs paused": ("operator.not_", "bool"),
         "jobs late": ("cron(when or 0)", "cron(when + 3600)"),
+        "range of one minute": ("{min(int(minute), 58)}-59", "{minute}-{minute}"),
+        "disks kept": ('"auto_delete": True', '"auto_delete": False'),
         "group not emptied": ("resize?size=0", "resize?size=1"),
         "scheduler only read": ('"scheduler", "DELETE"', '"scheduler", "GET"'),
     },

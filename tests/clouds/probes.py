@@ -137,6 +137,20 @@ class Declared:
             other = f"{scheduler.path.rpartition('/')[0]}/strangers"
             assert not self.cloud.allows(scheduler.email, "compute.instances.delete", other)
 
+    def check_what_each_end_leaves(self):
+        """Look before `destroy`, which would hide a disk that outlives its machine."""
+        for end in (lambda m: m.powered_off(), lambda m: self.cloud.delete_by_hand(m.id)):
+            self.grow(2)
+            end(self.machines("worker")[0])
+            with self.inside(self.scheduler):
+                machines = (pool := self.pool()).listing().machines
+                pool.resize(1, [machine for machine in machines if machine.state == "exited"])
+            self.cloud.await_tick()
+            assert len(self._disks()) == len(self.cloud.machines) == 2
+
+    def _disks(self):
+        return [thing for thing in self.box.leftovers() if thing.startswith(("volume", "disks"))]
+
     def check_the_deadline(self, seconds):
         self.box.target.hasten(seconds - 600)
         assert self.machines("scheduler") and self.machines("worker")
@@ -144,6 +158,7 @@ class Declared:
         self.cloud.await_tick()
         until(lambda: not self.cloud.machines, timeout=5)
         assert not [thing for thing in self.box.leftovers() if thing.startswith("secret")]
+        assert self._disks() == []
 
     def check_the_records(self):
         """The scheduler writes them, and the user reads them."""
@@ -176,6 +191,9 @@ class DeclaredTasks(Declared):
         for worker in workers:
             with self.inside(worker) as instance:
                 instance._protect()
+
+    def check_what_each_end_leaves(self):
+        """A task has no disk of its own."""
 
     def check_that_nodes_can_leave(self):
         """A lower count alone takes a task that holds no data. ECS would prefer the oldest."""

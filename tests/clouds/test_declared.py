@@ -4,12 +4,15 @@ import itertools
 import json
 import os
 import subprocess
+import time
+from unittest import mock
 
 import pytest
 
 from daskstack import ConfigError
 from daskstack.settings import schema
 from daskstack.system import paths
+from daskstack.targets.aws.common import names
 from daskstack.targets.common.protocol import backend_of
 from tests.clouds.probes import DAY, declare
 from tests.conftest import on
@@ -40,6 +43,7 @@ def would_work(box):
         assert not cloud.may_write_the_schedulers_log(cluster.machines("worker")[0])
     cluster.check_the_records()
     cluster.check_that_nodes_can_leave()
+    cluster.check_what_each_end_leaves()
     cluster.check_the_deadline(DAY)
     assert cloud.violations == []
 
@@ -310,3 +314,33 @@ def test_a_worker_that_waits_in_an_empty_zone_is_asked_for_anew(box, cloud, monk
     checked = schema.validate({"target": "gcp", "worker_vm_types": "a2-highgpu-1g"})
     with pytest.raises(ConfigError, match="Workers run in us-central1-b"):
         backend_of(cluster.identity).preflight(checked, cluster.identity, None)
+
+
+@on("aws-listed")
+@pytest.mark.thorough
+def test_a_refused_launch_is_told_at_once_and_a_large_scale_down_takes_rounds(box, cloud):
+    cluster = declare(box, n_workers="0")
+    cloud.most_machines = 4
+    with cluster.inside(cluster.scheduler):
+        (pool := cluster.pool()).listing()
+        pool.resize(4, [])
+        *workers, refusal = pool.listing().machines
+        assert (len(workers), refusal.state, refusal.over_quota) == (3, "exited", True)
+        with mock.patch("daskstack.targets.aws.ec2.pool.ROUND_SECONDS", -1):
+            pool.resize(1, workers[1:])
+        assert len(cluster.machines("worker")) == 3
+        pool.listing()
+        pool.resize(1, workers[1:])
+    assert len(cluster.machines("worker")) == 1
+
+
+@on("aws-listed")
+@pytest.mark.thorough
+def test_the_end_of_a_log_is_read_without_its_start(box, cloud):
+    identity, logs = declare(box, n_workers="0").identity, cloud.client("logs")
+    stream = {"logGroupName": names.log_group(identity), "logStreamName": "scheduler"}
+    logs.create_log_stream(**stream)
+    lines = [{"timestamp": int(time.time() * 1e3), "message": f"line {n}"} for n in range(500)]
+    logs.put_log_events(**stream, logEvents=lines)
+    read = backend_of(identity)._open_stream(identity, "scheduler", tail=2)
+    assert b"".join(read(True)) == b"line 498\nline 499\n"

@@ -205,6 +205,9 @@ def test_google_credentials_are_those_that_the_provider_takes(cloud, monkeypatch
     elsewhere = login | {"refresh_token": "DEPLOYER", "quota_project_id": "sandbox"}
     monkeypatch.setenv("GOOGLE_CREDENTIALS", json.dumps(elsewhere))
     assert preflight(cloud, gcp_project="simulated")
+    monkeypatch.setenv("GOOGLE_CREDENTIALS", json.dumps(login | {"refresh_token": "DEPLOYER"}))
+    credentials = prepared(cloud, gcp_project="simulated")[0].api._session.credentials
+    assert credentials.quota_project_id == "simulated"
     monkeypatch.setenv("GOOGLE_CREDENTIALS", "aHVudGVyMg==")
     assert "aHVudGVyMg" not in refusal(cloud)
     monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", "ANOTHER")

@@ -27,6 +27,29 @@ def test_one_stock_worker_for_each_gpu(local_box, driver):
         assert client.submit(abs, -1, resources={"GPU": 1}).result(timeout=60) == 1
 
 
+# dask-cuda 26.10 always gives Dask a list of preloads, so Dask never reads its config's.
+DASK_CUDA = """
+from distributed import Nanny
+
+class CUDAWorker:
+    def __init__(self, address, resources, preload=(), rmm_pool_size=None, **options):
+        env = {"RMM": str(rmm_pool_size)}
+        self.nannies = [Nanny(address, preload=[*preload, "json"], env=env, **options)]
+"""
+
+
+@pytest.mark.thorough
+def test_dask_cudas_worker_gets_the_preloads_and_its_own_options(local_box, driver, tmp_path):
+    (tmp_path / "dask_cuda.py").write_text(DASK_CUDA)
+    (tmp_path / "warm.py").write_text("import os; os.environ['WARM'] = 'yes'")
+    environ = {"PATH": driver, "PYTHONPATH": str(tmp_path)}
+    config = {"distributed.worker.preload": ["warm"], "dask-cuda": {"rmm_pool_size": "2GB"}}
+    settings = {"n_workers": 1, "worker_gpu": 1, "environ": environ, "dask_config": config}
+    with Cluster(local_box.name, **settings) as cluster:
+        seen = cluster.get_client().run(lambda: (os.getenv("WARM"), os.getenv("RMM")))
+    assert list(seen.values()) == [("yes", "2GB")]
+
+
 def test_too_few_gpus_or_no_driver_is_a_named_failure(driver, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("PATH", driver)

@@ -1,12 +1,15 @@
 """Money and long work, on a real cluster: what must hold while its parts are busy or broken."""
 
 import os
+import re
+import signal
 import sys
 
 import psutil
 import pytest
 from distributed.system import MEMORY_LIMIT
 
+from daskstack import Cluster
 from tests.harness import until
 
 BLOCK = """
@@ -48,7 +51,7 @@ def python(box, script):
 
 def test_a_cap_holds_the_size_and_a_failed_update_forgets_no_spending(local_box):
     box = local_box
-    box.up(n_workers=1, hourly_price=3600)
+    assert "$3,600.00 an hour, and at most $" in box.up(n_workers=1, hourly_price=3600).stderr
     assert "It costs $7,200.00 an hour, and at most $" in box.run("scale", box.name, 2).stderr
     box.run("up", box.name, "-cmax_cost=100000")
     assert box.status()["settings"]["max_workers"] == "2"
@@ -101,6 +104,40 @@ def test_an_owner_that_is_killed_early_leaves_no_stack_and_no_process(local_box)
     until(hosts)
     owner.kill()
     until(lambda: not hosts() and box.name not in box.run("ls").stdout)
+
+
+@pytest.mark.thorough
+def test_workers_that_are_there_make_room_for_new_ones_and_keep_their_data(local_box, capsys):
+    def limits():
+        own = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+        known = client.scheduler_info(n_workers=-1)["workers"]
+        return [limit for a, limit in own.items() if limit == known[a]["memory_limit"]]
+
+    with Cluster(local_box.name, n_workers=1, hourly_price=1) as cluster:
+        held = (client := cluster.get_client()).scatter("kept")
+        cluster.scale(4)
+        until(lambda: limits() == [MEMORY_LIMIT // 4] * 4)
+        cluster.adapt(minimum=1, maximum=1)
+        until(lambda: limits() == [MEMORY_LIMIT // 2])
+        assert (held.result(), local_box.events("restart")) == ("kept", [])
+    assert re.findall(r"costs \$(\d).00 an hour", capsys.readouterr().err) == ["1", "4", "1"]
+
+
+OWNER = """
+import os, signal, time
+from daskstack import Cluster
+client = Cluster({name!r}, n_workers=0, connect_timeout="3s").get_client()
+client.loop.add_callback(client._run_on_scheduler, time.sleep, 20)
+time.sleep(2)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.thorough
+def test_a_cluster_ends_though_its_scheduler_was_busy_when_its_owner_was_killed(local_box):
+    local_box.python(OWNER.format(name=local_box.name), status=-signal.SIGKILL)
+    until(lambda: not local_box.running(), timeout=120)
+    assert "the process that owned it was killed" in local_box.events("ended")[0]
 
 
 LARGE = """

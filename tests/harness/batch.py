@@ -86,11 +86,23 @@ class Slurm(Batch):
         return self.run(box, "sbatch", "--parsable", "-p", "closed", "--wrap", "true").strip()
 
     def overran(self, box):
-        return [
-            row
-            for row in self.run(box, "squeue", "-h", "-t", "TIMEOUT", "-o", "%j").split()
-            if box.name in row
-        ]
+        return self._ended(box, "TIMEOUT")
+
+    def killed(self, box):
+        return self._ended(box, "CANCELLED")
+
+    def _ended(self, box, state):
+        names = self.run(box, "squeue", "-h", "-t", state, "-o", "%j").split()
+        return [name for name in names if box.name in name]
+
+    def go_down(self, box):
+        """Other tests share the server, so only this box's commands lose it."""
+        (broken := box.folder / "broken").mkdir()
+        complaint = "error: Unable to contact slurm controller"
+        for name in ("scontrol", "squeue", "scancel"):
+            (broken / name).write_text(f"#!/bin/sh\necho '{complaint}' >&2; exit 1\n")
+            (broken / name).chmod(0o755)
+        return {"PATH": f"{broken}:{box.environment['PATH']}"}
 
 
 class StandIn(Batch):
@@ -121,6 +133,13 @@ class StandIn(Batch):
 
     def overran(self, box):
         return list((box.folder / "queue").glob("*.overran"))
+
+    def killed(self, box):
+        return list((box.folder / "queue").glob("*.killed"))
+
+    def go_down(self, box):
+        (box.folder / "queue/down").touch()
+        return {}
 
 
 BATCH = (

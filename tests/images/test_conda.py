@@ -2,8 +2,11 @@
 
 import json
 import os
+import resource
 import subprocess
 import sysconfig
+from functools import partial
+from unittest import mock
 
 import pytest
 import yaml
@@ -85,6 +88,19 @@ def test_a_lock_of_pixi_or_conda_lock_is_followed(tmp_path, name):
 def test_what_cannot_be_solved_is_named_with_its_line(tmp_path, line, cause):
     with pytest.raises(ConfigError, match=cause):
         resolve(write(tmp_path / "environment.yml", f"dependencies:\n  - zlib\n  - {line}\n"))
+
+
+def test_micromambas_records_are_shipped_under_a_low_limit_on_open_files(tmp_path):
+    (tmp_path / "conda-meta").mkdir()
+    for file in conda_environment("jq-1.8", "jq=1.8.1").glob("conda-meta/*.json"):
+        named = json.loads(file.read_text()) | {"channel": "conda-forge"}  # Conda gives an address.
+        (tmp_path / "conda-meta" / file.name).write_text(json.dumps(named))
+    sources.add_current(wants := Requirements(), tmp_path, AMD64)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    few = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (16, limits[1]))
+    with mock.patch.object(subprocess, "run", partial(subprocess.run, preexec_fn=few)):
+        environment.unpack(wants.conda.records, AMD64, tmp_path / "prefix")
+    assert (tmp_path / "prefix/bin/jq").is_file()
 
 
 def test_the_active_environment_is_shipped_or_else_named(tmp_path, monkeypatch, capsys):

@@ -11,7 +11,7 @@ from daskstack.images.oci import repository
 from daskstack.images.resolve import installed, sources
 from daskstack.images.resolve.conda import sources as conda_sources
 from daskstack.images.resolve.requirements import Requirements
-from tests.images.conftest import make_wheel
+from tests.images.conftest import make_project, make_wheel
 from tests.images.test_lock import AMD64, resolve, write
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -100,6 +100,14 @@ def test_an_explicit_conda_list_is_read_for_its_own_platform(tmp_path):
     assert 'zlib[version="==1.3.1"' in next(iter(conda.specs))
     with pytest.raises(ConfigError, match="line 3 is not the address of a conda package for linux"):
         gather(write(tmp_path / "mac.lock", EXPLICIT.format("osx-arm64")))
+
+
+def test_a_pixi_lock_may_hold_its_own_project_which_has_no_hash(tmp_path):
+    default = {"channels": [], "packages": {"linux-64": [{"pypi": "."}]}}
+    lock = {"version": 7, "platforms": [{"name": "linux-64"}], "environments": {"default": default}}
+    text = json.dumps(lock | {"packages": [{"pypi": ".", "name": "mylib"}]})
+    (project,) = gather(write(make_project(tmp_path) / "pixi.lock", text)).projects
+    assert project.source == str(tmp_path)
 
 
 def test_condas_mirror_settings_are_followed(tmp_path, monkeypatch):

@@ -3,12 +3,13 @@
 import subprocess
 import zipfile
 from platform import python_version
+from unittest import mock
 
 import pytest
 from uv import find_uv_bin
 
 from daskstack import ConfigError
-from daskstack.images.resolve import notebooks
+from daskstack.images.resolve import notebooks, origins
 from tests.images.conftest import make_project, make_wheel
 from tests.images.test_build import private_index
 from tests.images.test_lock import resolve, write
@@ -44,14 +45,27 @@ def test_a_local_source_wins(tmp_path, source):
     assert resolve(write(tmp_path / "pyproject.toml", NEEDS_SIX + source)).versions["six"] == "1.0"
 
 
-def test_the_sources_of_a_project_in_git_are_followed(tmp_path):
+def project_in_git(tmp_path):
+    """Return a requirements file that names a project with a `six` of its own."""
     own_six((repository := tmp_path / "repository") / "six")
     with (make_project(repository, requires=["six"]) / "pyproject.toml").open("a") as file:
         file.write('[tool.uv.sources]\nsix = {path = "six"}\n')
     for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
         identity = ["-c", "user.name=t", "-c", "user.email=t@example.test"]
         subprocess.run(["git", *identity, *command], cwd=repository, check=True)
-    assert resolve(write(tmp_path / "r.txt", f"git+{repository.as_uri()}")).versions["six"] == "1.0"
+    return write(tmp_path / "r.txt", f"git+{repository.as_uri()}")
+
+
+def test_the_sources_of_a_project_in_git_are_followed_also_after_a_broken_copy(tmp_path):
+    def break_off(arguments, folder):
+        (folder / "README").touch()
+        raise KeyboardInterrupt
+
+    file = project_in_git(tmp_path)
+    with mock.patch.object(origins, "_git", break_off), pytest.raises(KeyboardInterrupt):
+        resolve(file)
+    assert list((tmp_path / "cache/git").iterdir()) == []
+    assert resolve(file).versions["six"] == "1.0"
 
 
 def test_several_sources_are_refused_only_for_a_name_that_is_needed(tmp_path):

@@ -1,9 +1,12 @@
-"""The commands of PBS and LSF, as their manuals have them. Jobs really run, on this machine.
+"""The commands of PBS and LSF. Jobs really run, on this machine.
+
+They follow the systems' manuals, and PBS's answers are those recorded from OpenPBS 23.06.
 
     queue.py FOLDER COMMAND [ARGUMENT]...
 
-A job is FOLDER/ID.json while it lasts. In the queue `closed` it waits for ever. A job gets only a
-login's variables unless it was submitted with all, and then anyone can read them.
+A job is FOLDER/ID.json while it lasts. In the queue `closed` it waits for ever, and `lim` runs two
+at a time. A job gets only a login's variables unless it was submitted with all, and then anyone can
+read them. While FOLDER/down exists, so is the server.
 """
 
 import getopt
@@ -19,13 +22,28 @@ from contextlib import suppress
 from pathlib import Path
 
 COMMANDS = {
-    "pbs": ("qsub", "qstat", "qselect", "qdel"),
-    "lsf": ("bsub", "bjobs", "bkill", "bqueues", "lsid"),
+    "pbs": ("qsub", "qstat", "qselect", "qdel", "qsig"),
+    "lsf": ("bsub", "bjobs", "bkill", "bqueues", "lsid", "bstop", "bresume"),
 }
-MINUTES = {"normal": 2880, "short": 2, "closed": 2880}
+MINUTES = {"normal": 2880, "short": 2, "closed": 2880, "lim": 2880}
+# Only PBS has these. `open` has the server's limit, and `route` passes its jobs on.
+SERVER_MINUTES, ROUTES = 15, {"route": "short"}
+MOST_CPUS, MOST_RUNNING = 32, 2
 KILL_SECONDS = 10
 EXITING_SECONDS = 2  # PBS keeps a job in state E for its epilogue.
 LOGIN = ("HOME", "USER", "LOGNAME", "TEST_BOX")
+WAITS = {  # What PBS says, and what LSF does.
+    "closed": ("Not Running: Queue not started.", "The queue is inactivated by the administrator"),
+    "lim": (
+        "Not Running: Queue lim job limit reached for user ann",
+        "User has reached the per-user job slot limit of the queue",
+    ),
+    "too large": ("Can Never Run: Insufficient amount of resource: ncpus (R: 64 A: 32 T: 32)", ""),
+}
+DOWN = {
+    "pbs": "Connection refused\n{}: cannot connect to server head (errno=15010)",
+    "lsf": "LSF is down. Please wait ...",
+}
 
 
 def jobs():
@@ -39,17 +57,35 @@ def directives(script, prefix):
     return [word for line in lines for word in shlex.split(line)]
 
 
-def submit(script, name, queue, minutes, output, variable, exported, suffix=""):
+def new_id(suffix):
     with (FOLDER / "ids").open("a") as ids:
         ids.write(".")
         ids.flush()
-        id = f"{ids.tell()}{suffix}"
-    job = {"id": id, "name": name, "queue": queue, "waiting": queue == "closed"}
+        return f"{ids.tell()}{suffix}"
+
+
+def has(id, mark):
+    return (FOLDER / f"{id}.{mark}").exists()
+
+
+def waits_for(job):
+    """Return a key of WAITS, or None for a job that may run."""
+    ahead = [
+        other
+        for other in jobs()
+        if other["queue"] == job["queue"] == "lim" and other["time"] < job["time"]
+    ]
+    return job["never"] or ("lim" if len(ahead) >= MOST_RUNNING else None)
+
+
+def submit(script, name, queue, minutes, output, variable, exported, suffix="", never=None):
+    id, never = new_id(suffix), "closed" if queue == "closed" else never
+    job = {"id": id, "name": name, "queue": queue, "never": never, "time": time.time()}
     job |= {"minutes": minutes, "variables": dict(os.environ) if exported else {}}
     login = {name: os.environ[name] for name in LOGIN if name in os.environ}
     (FOLDER / f"{id}.sh").write_text(script)
     (FOLDER / f"{id}.json").write_text(json.dumps(job))
-    if not job["waiting"]:
+    if not never:
         command = ["execute", id, variable, str(minutes), output]
         subprocess.Popen(
             [sys.executable, "-IS", __file__, FOLDER, *command],
@@ -62,6 +98,10 @@ def submit(script, name, queue, minutes, output, variable, exported, suffix=""):
 
 def execute(id, variable, minutes, output):
     """As on the execution host: the job is a session, and ends with all that is in it."""
+    while (job := {job["id"]: job for job in jobs()}.get(id)) and waits_for(job):
+        time.sleep(0.2)
+    if not job:
+        return
     with Path(output).open("a") as file:
         environment = os.environ | {variable: id}
         shell = subprocess.Popen(
@@ -78,12 +118,18 @@ def execute(id, variable, minutes, output):
                 if os.getsid(pid) == shell.pid:
                     os.kill(pid, number)
 
-    limit = time.monotonic() + 60 * float(minutes)
-    cancelled = FOLDER / f"{id}.cancel"
-    while shell.poll() is None and time.monotonic() < limit and not cancelled.exists():
+    limit, is_stopped = time.monotonic() + 60 * float(minutes), False
+    while shell.poll() is None and time.monotonic() < limit and not has(id, "cancel"):
+        began = time.monotonic()
+        if is_stopped != has(id, "suspended"):
+            send(signal.SIGSTOP if (is_stopped := not is_stopped) else signal.SIGCONT)
         time.sleep(0.2)
+        limit += is_stopped * (time.monotonic() - began)
     if time.monotonic() >= limit:
         (FOLDER / f"{id}.overran").touch()
+    if shell.poll() is None:  # PBS's accounts give it Exit_status=271.
+        (FOLDER / f"{id}.killed").touch()
+    send(signal.SIGCONT)
     send(signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         shell.wait(KILL_SECONDS)
@@ -94,19 +140,15 @@ def execute(id, variable, minutes, output):
     (FOLDER / f"{id}.json").unlink()
 
 
-def is_exiting(id):
-    return (FOLDER / f"{id}.exiting").exists()
-
-
 def cancel(ids, unknown):
     known = {job["id"]: job for job in jobs()}
     for id in known.keys() & set(ids):
-        if known[id]["waiting"]:
+        if waits_for(known[id]):
             (FOLDER / f"{id}.json").unlink()
         else:
             (FOLDER / f"{id}.cancel").touch()
     complaints = [unknown.format(id) for id in ids if id not in known]
-    exiting = filter(is_exiting, known.keys() & set(ids))
+    exiting = [id for id in known.keys() & set(ids) if has(id, "exiting")]
     complaints += [f"qdel: Request invalid for state of job {id}" for id in exiting]
     sys.exit("\n".join(complaints) or None)
 
@@ -115,13 +157,18 @@ def qsub(*arguments):
     script = sys.stdin.read()
     listed = getopt.getopt([*directives(script, "#PBS"), *arguments], "A:j:l:N:o:q:r:V")[0]
     options, resources = dict(listed), ",".join(value for key, value in listed if key == "-l")
-    if (queue := options.get("-q", "normal")) not in MINUTES:
+    if (queue := options.get("-q", "normal")) not in (*MINUTES, *ROUTES, "open"):
         sys.exit("qsub: Unknown queue")
+    if "ngpus=" in resources:  # A new site has no such resource.
+        sys.exit("qsub: Unknown resource: ngpus")
     hours, minutes = map(int, re.findall(r"walltime=(\d+):(\d\d):00", resources)[-1])
-    if (walltime := 60 * hours + minutes) > MINUTES[queue]:
+    if (walltime := 60 * hours + minutes) > MINUTES.get(ROUTES.get(queue, queue), SERVER_MINUTES):
+        if queue in ROUTES:  # Only the server's own log says that no destination took the job.
+            return print(new_id(".head"))
         sys.exit("qsub: Job violates queue and/or server resource limits")
-    job = options["-N"], queue, walltime, options["-o"]
-    print(submit(script, *job, "PBS_JOBID", "-V" in options, ".head"))
+    is_large = any(int(cpus) > MOST_CPUS for cpus in re.findall(r"ncpus=(\d+)", resources))
+    job = options["-N"], ROUTES.get(queue, queue), walltime, options["-o"], "PBS_JOBID"
+    print(submit(script, *job, "-V" in options, ".head", "too large" if is_large else None))
 
 
 def qselect(_option, _user, *elsewhere):
@@ -132,24 +179,38 @@ def qselect(_option, _user, *elsewhere):
 
 def qstat(*arguments):
     if arguments[0] == "-B":
-        return print("Server: head\n    server_state = Active\n    default_queue = normal\n")
+        print("Server: head\n    server_state = Active\n    default_queue = normal")
+        return print(f"    resources_max.walltime = {clock(SERVER_MINUTES)}\n")
     if arguments[0] == "-Q":
-        if (limit := MINUTES.get(arguments[2])) is None:
-            sys.exit(f"qstat: Unknown queue {arguments[2]}")
-        walltime = f"{limit // 60:02}:{limit % 60:02}:00"
-        return print(f"Queue: {arguments[2]}\n    resources_max.walltime = {walltime}\n")
+        return print(f"Queue: {arguments[2]}\n    {described_queue(arguments[2])}\n")
     if arguments[0] == "-x":
         sys.exit("qstat: PBS is not configured to maintain job history")
     known = {job["id"]: job for job in jobs()}
     for job in filter(None, map(known.get, arguments[1:])):
         name = f"    Job_Name = {job['name']}"
-        state = "Q\n    comment = Not Running: Queue not started." if job["waiting"] else "R"
-        state = "E" if is_exiting(job["id"]) else state
+        state = "E" if has(job["id"], "exiting") else "S" if has(job["id"], "suspended") else "R"
+        state = f"Q\n    comment = {WAITS[why][0]}" if (why := waits_for(job)) else state
         print(f"Job Id: {job['id']}\n{name[:60]}\n\t{name[60:]}\n    job_state = {state}")
-        print("    Resource_List.walltime = {:02}:{:02}:00".format(*divmod(job["minutes"], 60)))
+        print(f"    Resource_List.walltime = {clock(job['minutes'])}")
         print("    Variable_List =", ",".join(map("=".join, job["variables"].items())), "\n")
     unknown = [id for id in arguments[1:] if id not in known]
     sys.exit("\n".join(f"qstat: Unknown Job Id {id}" for id in unknown) or None)
+
+
+def described_queue(name):
+    if name in ROUTES:
+        return f"queue_type = Route\n    route_destinations = {ROUTES[name]}"
+    if name in MINUTES:
+        return f"queue_type = Execution\n    resources_max.walltime = {clock(MINUTES[name])}"
+    return "queue_type = Execution" if name == "open" else sys.exit(f"qstat: Unknown queue {name}")
+
+
+def clock(minutes):
+    return "{:02}:{:02}:00".format(*divmod(minutes, 60))
+
+
+def qsig(_option, signal, id):
+    {"suspend": bstop, "resume": bresume}[signal](id)
 
 
 def qdel(*ids):
@@ -176,15 +237,23 @@ def bjobs(_noheader, _option, columns, id=None):
         sys.exit(f"Job <{id}> is not found")
     assert columns == "jobid stat runtimelimit job_name pend_reason delimiter='|'"
     for job in (found := list(jobs())):
-        state, why = "RUN", "-"
-        if job["waiting"]:
-            state, why = "PEND", "The queue is inactivated by the administrator"
+        state, why = "USUSP" if has(job["id"], "suspended") else "RUN", "-"
+        if wait := waits_for(job):
+            state, why = "PEND", WAITS[wait][1]
         print(job["id"], state, f"{job['minutes']:.1f}/head", job["name"], why, sep="|")
     sys.exit(None if found else "No unfinished job found")
 
 
 def bkill(*ids):
     cancel(ids, "Job <{}>: No matching job found")
+
+
+def bstop(id):
+    (FOLDER / f"{id}.suspended").touch()
+
+
+def bresume(id):
+    (FOLDER / f"{id}.suspended").unlink()
 
 
 def bqueues(_long, *names):
@@ -203,4 +272,7 @@ if __name__ == "__main__":
     FOLDER = Path(sys.argv[1])
     with (FOLDER / "calls").open("a") as calls:
         print(sys.argv[2], file=calls)
+    for system, names in COMMANDS.items():
+        if sys.argv[2] in names and (FOLDER / "down").exists():
+            sys.exit(DOWN[system].format(sys.argv[2]))
     globals()[sys.argv[2]](*sys.argv[3:])

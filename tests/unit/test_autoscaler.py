@@ -123,3 +123,15 @@ def test_a_wait_for_capacity_is_no_failure_until_start_timeout():
     list_at(860, waiting("second"))
     assert list_at(860 + 901, waiting("second")).release == ["second"]
     assert said[-1] == "lost: it did not join within 15m (start_timeout): sold out"
+
+
+def test_a_suspended_machine_is_replaced_and_is_waited_for_only_if_it_holds_data():
+    world = world_of(n_workers=2).run(20)
+    holder, empty = world.hosts()
+    keys = set(world.scatter(holder, 3))
+    for host in (holder, empty):
+        host.frozen = host.suspended = True
+    assert world.run(3600).states() == ["draining", "running", "running"]
+    assert [cause.partition(": it")[0] for cause in world.said("machine-lost")] == ["lost"]
+    holder.frozen = holder.suspended = False
+    assert (world.run(60).states(), world.keys()) == (["running", "running"], keys)

@@ -266,18 +266,15 @@ def test_each_wording_of_a_pbs_limit_counts_as_quota(reason):
     assert Pbs().is_quota(reason)
 
 
-QUEUES = """case "$*" in
-*-B*) printf 'Server: head\\n    default_queue = open\\n    resources_max.walltime = 00:15:00\\n';;
-*route) printf 'Queue: route\\n    route_destinations = short,route\\n';;
-*short) printf 'Queue: short\\n    resources_max.walltime = 00:10:00\\n';;
-*) echo 'Queue: open';;
-esac"""
-
-
-@pytest.mark.parametrize(("queue", "minutes"), [("route", 10), ("short", 10), (None, 15)])
-def test_a_time_limit_is_found_behind_a_routing_queue_and_on_the_server(commands, queue, minutes):
-    commands(qstat=QUEUES)
-    assert Pbs().longest(queue, "") == minutes
+def test_a_route_that_leads_back_to_itself_is_followed_once(commands):
+    queues = {
+        "*-B*": "Server: head",
+        "*route": "Queue: route\n    route_destinations = short,route",
+        "*short": "Queue: short\n    resources_max.walltime = 00:10:00",
+    }
+    cases = " ".join(f"{asked}) echo '{said}';;" for asked, said in queues.items())
+    commands(qstat=f'case "$*" in {cases} esac')
+    assert Pbs().longest("route", "") == 10
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from tests.harness import ROOT
         (["status", "a", "--n-workers", "2"], "No such option"),
         (["run", "python", "job.py"], "after `--`"),
         (["run", "--", "no-such-program"], "no-such-program is not a command"),
+        (["submit", "--", "python", "-u", "missing.py"], "There is no missing.py"),
         (["status", "absent"], "no cluster named absent"),
         (["image", "build", "--push"], "registry="),
     ],

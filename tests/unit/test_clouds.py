@@ -2,6 +2,7 @@
 
 import io
 import re
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -10,14 +11,16 @@ from google.auth.credentials import AnonymousCredentials
 from daskstack import ConfigError, DaskStackError
 from daskstack.model import labels
 from daskstack.model.cluster import Identity
+from daskstack.settings import schema
 from daskstack.targets.aws.ec2.backend import AwsBackend
 from daskstack.targets.aws.ec2.pool import _NO_CAPACITY
+from daskstack.targets.common.cloud import ingress
 from daskstack.targets.common.cloud.quota import Ledger, Quota
 from daskstack.targets.common.protocol import Setback
 from daskstack.targets.gcp import families, names
 from daskstack.targets.gcp.api import Api
 from daskstack.targets.gcp.machine_types import _read
-from daskstack.targets.gcp.prices import _part_in
+from daskstack.targets.gcp.prices import _part_in, _parts
 from daskstack.targets.gcp.resources.cluster import _every_minute_after
 from tests.clouds import mutants
 
@@ -125,3 +128,23 @@ def test_local_disks_have_their_familys_size_and_price():
 def test_a_new_accounts_held_launch_is_waited_for():
     said = "api error PendingVerification: Your request for accessing resources is being validated"
     assert AwsBackend.setback(AwsBackend, said) == Setback.HELD
+
+
+def test_a_g4s_gpu_has_a_price_and_the_retired_p100_is_not_offered():
+    offer = {"name": "g4-standard-48", "guestCpus": 48, "memoryMb": 1, "zone": "a"}
+    gpu = {"guestAcceleratorType": "nvidia-rtx-pro-6000", "guestAcceleratorCount": 1}
+    sku = {"description": "RTX 6000 96GB running in Iowa", "category": {"usageType": "OnDemand"}}
+    assert _parts(_read([offer | {"accelerators": [gpu]}]))[_part_in(sku)] == 1
+    with pytest.raises(DaskStackError, match="p100 is not known"):
+        families.require_attachable("n1-standard-8", families.gpu_type("p100"), 1)
+
+
+def test_a_new_address_of_one_user_takes_the_place_of_the_old(monkeypatch, tmp_path):
+    monkeypatch.setenv("DASKSTACK_HOME", str(tmp_path))
+    spec, before = schema.validate({"target": "aws"}), None
+    for host, address in ("at-home", "192.0.2.1"), ("in-a-cafe", "192.0.2.2"):
+        monkeypatch.setattr("socket.gethostname", lambda host=host: host)
+        monkeypatch.setattr(ingress, "public_address", lambda address=address, **_: address)
+        ranges, callers = ingress.choose(spec, [], before)
+        before = SimpleNamespace(callers=callers)
+    assert ranges == ["192.0.2.2/32"]

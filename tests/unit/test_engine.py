@@ -9,11 +9,13 @@ import pytest
 import yaml
 
 from daskstack import ConfigError, DaskStackError
-from daskstack.engine import errors, install, state, store
+from daskstack.engine import errors, install, process, state, store
 from daskstack.engine.process import Engine
+from daskstack.model import events
 from daskstack.operations import plain_pulumi, preview
 from daskstack.operations.lifecycle.plan import make_plan
-from tests.harness import ROOT
+from daskstack.providers import base
+from tests.harness import ROOT, until
 
 RECORDED = Path(__file__).with_name("recorded")
 
@@ -132,3 +134,10 @@ def test_a_clouds_error_that_starts_like_our_progress_is_still_an_error(stand_in
     engine = stand_in(f"print(json.dumps(dict(diagnosticEvent={said!r}))); sys.exit(1)")
     with pytest.raises(DaskStackError, match="it was terminated"):
         engine.deploy("up", "etl", lambda detail: None)
+
+
+def test_a_provider_that_waits_keeps_the_engine_talking(monkeypatch, capsys):
+    assert base.REMINDER_SECONDS * 10 < process.SILENCE_SECONDS
+    monkeypatch.setattr(base, "REMINDER_SECONDS", 0.01)
+    with base.waiting_for("the scheduler to start"):
+        until(lambda: f"{events.WAITING}the scheduler to start" in capsys.readouterr().out, 10)

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import time
 
 import psutil
@@ -79,3 +80,14 @@ def test_a_value_that_met_a_full_gpu_is_offered_again():
 
     given = Transfers(type("Worker", (), {"data": Full()})).give(["x"], [10], 100)
     assert (given["errors"], given["too_large"]) == ([], [(0, 10)])
+
+
+def test_a_child_that_a_mac_cannot_read_yet_is_left_running(monkeypatch):
+    def deny(self):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil, "MACOS", True)
+    monkeypatch.setattr(psutil.Process, "environ", deny)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        processes.require_readable(child)
+    assert child.returncode == 0

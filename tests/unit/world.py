@@ -19,7 +19,7 @@ from daskstack.dask_hooks.work import Kind, Work
 from daskstack.errors import Shutdown
 from daskstack.model.cluster import DEFAULT_POOL, Identity, Rates
 from daskstack.model.codec import dumps
-from daskstack.model.machines import Group, Machine, pool_of
+from daskstack.model.machines import SUSPENDED, Group, Machine, pool_of
 from daskstack.model.messages import Heartbeat, Listing
 from daskstack.node.scheduler.controller import Controller
 from daskstack.node.scheduler.meter import Meter
@@ -45,6 +45,7 @@ class Host:
     connected: bool = False
     accepting: bool = True
     frozen: bool = False
+    suspended: bool = False
     shuffles: bool = False
     notice: str = "preemption notice"
     heard: float = 0
@@ -75,7 +76,7 @@ class Pool:
         machines = [
             Machine(
                 *(h.name, h.name, "worker", "exited" if h.cause else "running", h.generation),
-                cause=h.cause,
+                cause=h.cause or SUSPENDED * h.suspended,
                 spot=h.spot,
             )
             for h in self.hosts.values()

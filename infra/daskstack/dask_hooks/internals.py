@@ -19,6 +19,7 @@ from distributed.core import Status
 from distributed.node import ServerNode
 from distributed.process import AsyncProcess
 from distributed.scheduler import TaskState, WorkerState
+from distributed.spill import SpillBuffer
 from distributed.worker import WORKER_ANY_RUNNING
 from tornado.httputil import HTTPServerRequest
 
@@ -33,6 +34,8 @@ MACHINE_VARIABLE = "DASKSTACK_MACHINE"
 STALL_SECONDS = 2  # A scheduler that has not ticked for this long was not listening either.
 SILENT = "check-worker-ttl"  # How Dask begins its reason to restart a silent worker.
 ASKED_BY_CLIENT = "client-restart"  # How Dask begins the reason for such a restart.
+SPILLING = 0.75  # At this much of its limit, a worker spills and does not yet pause.
+_NEW_LIMIT = "daskstack-memory-limit"
 _POOL, _NO_ADDRESS = "daskstack_pool", "tls://0.0.0.0:0"
 # Ours replace these timers, wherever the user's Dask config sets them.
 REPLACED_CONFIG = {
@@ -87,6 +90,7 @@ class NodeScheduler(_MutualHttp, Scheduler):
         # Bokeh would be half of the start, so the dashboard is loaded for its first page.
         super().__init__(dashboard=False, **options)
         self.http_application.find_handler = self._find_first_page  # type: ignore[method-assign]
+        self.on_stream(_NEW_LIMIT, self._note_limit)
 
     async def remove_worker(self, address: str, **options: Any) -> Any:
         """Call `before_removal` first. Dask removes every worker through this method."""
@@ -136,6 +140,10 @@ class NodeScheduler(_MutualHttp, Scheduler):
             for worker in self.workers.values():
                 worker.last_seen = min(worker.last_seen + stall, self._awake)
 
+    def _note_limit(self, worker: str, limit: int) -> None:
+        if worker in self.workers:
+            self.workers[worker].memory_limit = limit
+
     def _find_first_page(self, request: HTTPServerRequest, **options: Any) -> object:
         application = self.http_application
         if request.method == "GET":  # The control API takes POST.
@@ -163,6 +171,7 @@ class HookedWorker(_MutualHttp, Worker):
         self.handlers |= {"daskstack_give": transfers.give, "daskstack_take": transfers.take}
         self.handlers["daskstack_read"] = transfers.streams.read
         self.handlers["daskstack_spill"] = self.spill_everything
+        self.handlers["daskstack_limit"] = self.approach_limit
 
     def on_stream(self, operation: str, handler: Callable[..., None]) -> None:
         self.stream_handlers[operation] = handler
@@ -191,6 +200,16 @@ class HookedWorker(_MutualHttp, Worker):
         while getattr(data, "fast", None) and data.evict() >= 0:
             pass
 
+    def approach_limit(self, limit: int) -> int:
+        """Move the memory limit no faster than data can spill, and return where it is now."""
+        manager, used = self.memory_manager, self.monitor.get_process_memory()
+        limit = max(limit, min(manager.memory_limit or 0, int(used / SPILLING)))
+        manager.memory_limit = limit
+        if isinstance(self.data, SpillBuffer) and manager.memory_target_fraction:
+            self.data.n = limit * manager.memory_target_fraction
+        self.tell_scheduler({"op": _NEW_LIMIT, "limit": limit})
+        return limit
+
     def tell_scheduler(self, message: dict[str, Any]) -> None:
         if self.status in WORKER_ANY_RUNNING:
             self.batched_send(message)
@@ -207,6 +226,13 @@ def _forward(number: int) -> None:
         and supervisor.is_alive()
     ):
         os.kill(supervisor.pid, number)
+
+
+async def limit_memory(nanny: Nanny, limit: int) -> None:
+    """Move a live worker's limit towards this one. It may take several calls to get there."""
+    if nanny.memory_manager.memory_limit != limit and nanny.worker_address:
+        worker = nanny.rpc(nanny.worker_address)
+        nanny.memory_manager.memory_limit = await worker.daskstack_limit(limit=limit)
 
 
 def on_worker_exit(nanny: Nanny, hook: Callable[[int, bool, bool], Awaitable[None]]) -> None:

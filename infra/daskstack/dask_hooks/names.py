@@ -43,13 +43,14 @@ USED = {
     "dask.tokenize:": "hash_buffer_hex(buf) pickle",
     "dask._task_spec": "Task(key,func)",
     "distributed:Future": "__dask_tokenize__()",
-    "distributed.spill:SpillBuffer": "_slow_uncached evict() fast slow spilled_total",
+    "distributed.spill:SpillBuffer": "_slow_uncached evict() fast n slow spilled_total",
     "distributed.spill:Slow": "d max_weight total_weight weight_by_key",
     "distributed:Nanny": "_on_worker_exit(exitcode) kill(timeout,reason) memory_manager",
     "distributed.core": "get_traceback()",
     "distributed.process": "get_mp_context()",
-    "distributed.worker_memory:NannyMemoryManager": "_last_terminated_pid",
-    "distributed.worker_memory:WorkerMemoryManager": "memory_limit memory_pause_fraction",
+    "distributed.worker_memory:NannyMemoryManager": "_last_terminated_pid memory_limit",
+    "distributed.worker_memory:WorkerMemoryManager": """
+        memory_limit memory_pause_fraction memory_target_fraction""",
     "distributed.process:AsyncProcess": "kill() terminate()",
     "distributed.protocol.serialize": """
         merge_and_deserialize(header,frames) serialize_bytelist(x)

@@ -19,6 +19,7 @@ SCHEDULER = "scheduler"  # The scheduler machine's name. Workers are `worker-` a
 KEEPER = "keeper"  # The keeper is not a machine, but has a log and a label by this name.
 LEAST_FREE_BYTES = 64 * 2**20  # A disk with less counts as full.
 SHUTDOWN_SECONDS = 25  # How long a node has when its host shuts down. Google allows 30.
+SUSPENDED = "the batch system has suspended its job"  # The `cause` of such a running machine.
 
 Role = Literal["scheduler", "worker"]
 ROLES: tuple[Role, Role] = ("scheduler", "worker")

@@ -72,6 +72,8 @@ def up(
             confirm(plan.replacement)
         if question := estimate.question(plan):
             confirm_spending(question)
+        elif plan.policy.is_priced and not plan.live:  # At the user's own hourly_price.
+            progress.say(" ".join(estimate.of(plan).notes))
         if rebuild and plan.live and plan.live.runtime.image:
             progress.say(f"A new image replaces every machine of {name}, and their data is lost.")
         timeline.resume()

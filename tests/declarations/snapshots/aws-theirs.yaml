@@ -378,6 +378,44 @@ aws:scheduler/schedule:Schedule etl-scheduler:
       input: '{"InstanceIds": ["id of Instance etl-scheduler"]}'
       roleArn: arn:aws:iam::111111111111:role/three
   provider: aws
+aws:scheduler/schedule:Schedule etl-secret-scheduler:
+  after: Identity, ScheduleGroup, Secret-scheduler, Survey
+  derived from:
+    groupName: ScheduleGroup
+    scheduleExpression: Identity, Survey
+    state: Identity, Survey
+    target: Identity, Secret-scheduler, Survey
+  inputs:
+    flexibleTimeWindow:
+      mode: 'OFF'
+    groupName: daskstack-etl-0123456789ab
+    name: secret-scheduler
+    scheduleExpression: at(2100-01-01T00:00:00)
+    state: DISABLED
+    target:
+      arn: arn:aws:scheduler:::aws-sdk:secretsmanager:deleteSecret
+      input: '{"SecretId": "daskstack/scheduler/0123456789abcdef", "ForceDeleteWithoutRecovery": true}'
+      roleArn: arn:aws:iam::111111111111:role/three
+  provider: aws
+aws:scheduler/schedule:Schedule etl-secret-worker:
+  after: Identity, ScheduleGroup, Secret-worker, Survey
+  derived from:
+    groupName: ScheduleGroup
+    scheduleExpression: Identity, Survey
+    state: Identity, Survey
+    target: Identity, Secret-worker, Survey
+  inputs:
+    flexibleTimeWindow:
+      mode: 'OFF'
+    groupName: daskstack-etl-0123456789ab
+    name: secret-worker
+    scheduleExpression: at(2100-01-01T00:00:00)
+    state: DISABLED
+    target:
+      arn: arn:aws:scheduler:::aws-sdk:secretsmanager:deleteSecret
+      input: '{"SecretId": "daskstack/worker/0123456789abcdef", "ForceDeleteWithoutRecovery": true}'
+      roleArn: arn:aws:iam::111111111111:role/three
+  provider: aws
 aws:scheduler/schedule:Schedule etl-workers:
   after: Identity, ScheduleGroup, Survey
   derived from:

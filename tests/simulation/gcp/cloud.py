@@ -303,7 +303,8 @@ class Gcp(Console, Cloud):
 
     def _is_due(self, job):
         assert job["timeZone"] == "Etc/UTC"
-        if job["schedule"].startswith("59-"):
+        first, _, last = job["schedule"].split()[0].partition("-")
+        if last and int(first) >= int(last):
             self.violate(f"a range must start below its end: {job['schedule']}")
         minute, hour, day, month = (int(x.partition("-")[0]) for x in job["schedule"].split()[:4])
         since = datetime.fromtimestamp(time.time() - 3600, UTC)

@@ -211,6 +211,8 @@ class Compute:
             raise NoCapacityError(zone)
         (disk,), (interface,) = item["disks"], item["networkInterfaces"]
         made = disk.pop("initializeParams")
+        if not disk.get("autoDelete"):  # A destroy sweeps by label, which would hide that.
+            self.cloud.violate(f"the disk of {item['name']} would stay after it")
         self.cloud.find_account(item["serviceAccounts"][0]["email"])
         stored = self.add(path := f"{zone}/instances/{item['name']}", item | {"status": "RUNNING"})
         described = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from daskstack.model.cluster import Policy, PoolPolicy
 from daskstack.model.events import Emit, EventKind, describe_duration, describe_silence
-from daskstack.model.machines import Machine, State, spread
+from daskstack.model.machines import SUSPENDED, Machine, State, spread
 from daskstack.model.messages import Listing, Orders
 from daskstack.model.targets import Pace
 
@@ -203,7 +203,7 @@ class Autoscaler:
         self.wanted = wanted = max(wanted, min(len(prepaid), self.own.maximum))
         self._holds_data = any(nbytes for _, nbytes in load.values())
         for member in self.in_state(State.STARTING, State.RUNNING, State.DRAINING):
-            self._review(member, now)
+            self._review(member, bool(load.get(member.name, (0, 0))[1]), now)
         staying = self.in_state(State.STARTING, State.RUNNING)
         recallable = [member for member in self.in_state(State.DRAINING) if self._may_stay(member)]
         for member in recallable[: max(0, wanted - len(staying))]:
@@ -249,7 +249,7 @@ class Autoscaler:
         young = (m for m in self.in_state(State.RUNNING) if now - m.born < self._pace.least_billed)
         return {member.name for member in young}
 
-    def _review(self, member: Member, now: float) -> None:
+    def _review(self, member: Member, holds_data: bool, now: float) -> None:
         policy = self.policy
         if member.joined is None:
             if policy.start_timeout and now - member.born > policy.start_timeout:
@@ -258,7 +258,10 @@ class Autoscaler:
                 self.fail(member, f"{cause}: {member.queued}" if member.queued else cause, now)
         elif policy.silence_timeout and now - member.heard > policy.silence_timeout:
             cause = describe_silence("it", policy.silence_timeout)
-            self.fail(member, f"{cause}: {member.trouble}" if member.trouble else cause, now)
+            if member.trouble == SUSPENDED and holds_data:
+                self.drain(member, f"{SUSPENDED}. It hands its data over when that is resumed")
+            else:
+                self.fail(member, f"{cause}: {member.trouble}" if member.trouble else cause, now)
         elif self.failures and self._failed < member.joined < now - STABLE_SECONDS:
             self.forgive()
         if not self.pool_answers(now):  # No replacement would come.

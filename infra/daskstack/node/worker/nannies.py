@@ -12,6 +12,7 @@ from distributed.system import MEMORY_LIMIT
 from daskstack.client.route import Route
 from daskstack.dask_hooks import internals
 from daskstack.model import targets
+from daskstack.model.cluster import Policy
 from daskstack.model.codec import dumps
 from daskstack.model.machines import NodeConfig
 from daskstack.node.usercode import commands
@@ -29,17 +30,10 @@ def create(config: NodeConfig, host: str, generation: int) -> list[Nanny]:
     if targets.get(config.identity.target).grants_buckets:
         os.environ[GRANTS_VARIABLE] = "1"
     cpu = sizing.cpu or int(CPU_COUNT * sizing.share)
-    share = sizing.share
-    if share < 1:  # The machines divide one host. An open range is unlikely to pass its CPUs.
-        pools = config.policy.by_pool.values()
-        share = min(share, 1 / (sum(max(p.minimum, min(p.maximum, CPU_COUNT)) for p in pools) or 1))
-    # A cgroup rounds its limit down to whole pages, and Dask would warn of the difference.
-    memory = sizing.memory or int(MEMORY_LIMIT * share)
-    memory = MEMORY_LIMIT if 0 < memory - MEMORY_LIMIT < 2**16 else memory
     options: dict[str, Any] = {
         "host": host,
         "nthreads": sizing.threads or (1 if sizing.gpus else max(1, cpu // sizing.processes)),
-        "memory_limit": memory // sizing.processes,
+        "memory_limit": memory_limit(config, config.policy),
         "security": internals.security(config.template.keys),
         "worker_class": NodeWorker,
         "dashboard": False,
@@ -67,3 +61,20 @@ def create(config: NodeConfig, host: str, generation: int) -> list[Nanny]:
         Nanny(address, name=name, resources=resources, env={"CUDA_VISIBLE_DEVICES": gpu}, **options)
         for name, gpu in zip(names, devices, strict=True)
     ]
+
+
+def has_a_share(config: NodeConfig) -> bool:
+    sizing = config.sizing or config.template.sizing
+    return sizing.share < 1 and not sizing.memory
+
+
+def memory_limit(config: NodeConfig, policy: Policy) -> int:
+    """Return the bytes that each of a machine's workers may use."""
+    sizing = config.sizing or config.template.sizing
+    share = sizing.share
+    if has_a_share(config):  # An open range is unlikely to pass the host's CPUs.
+        pools = policy.by_pool.values()
+        share = min(share, 1 / (sum(max(p.minimum, min(p.maximum, CPU_COUNT)) for p in pools) or 1))
+    # A cgroup rounds its limit down to whole pages, and Dask would warn of the difference.
+    memory = sizing.memory or int(MEMORY_LIMIT * share)
+    return (MEMORY_LIMIT if 0 < memory - MEMORY_LIMIT < 2**16 else memory) // sizing.processes

@@ -80,15 +80,26 @@ class Supervisor:
     async def _mind_walltime(self, lease: Path) -> None:
         """Leave before the job's limit. The keeper writes a note if that is not what we asked."""
         times = self.config.walltime
-        started = float(os.environ.get(labels.JOB_STARTED_VARIABLE) or time.time())
+        used = time.time() - float(os.environ.get(labels.JOB_STARTED_VARIABLE) or time.time())
         while True:
+            began = time.monotonic()
             with suppress(OSError):
                 note = await asyncio.to_thread(lease.with_suffix(".walltime").read_bytes)
                 times = loads(note, tuple[float, float])
             drain_after, end = times or (math.inf, math.inf)
-            if (used := time.time() - started) >= drain_after:
+            if used >= drain_after:
                 return self._leave_within(end - used, events.NEAR_WALLTIME)
-            await asyncio.sleep(min(drain_after - used, BEAT_SECONDS + used / 20))
+            used += time.monotonic() - began
+            used += await _sleep_awake(min(drain_after - used, BEAT_SECONDS + used / 20))
+
+    async def _follow_share(self) -> None:
+        """Keep to our share of the host's memory, which changes with the cluster's size."""
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            limit = nannies.memory_limit(self.config, self.policy)
+            for nanny in self._nannies:
+                with suppress(OSError):  # Its worker is restarting.
+                    await internals.limit_memory(nanny, limit)
 
     async def run(self) -> None:
         await self._await_scheduler()
@@ -102,6 +113,8 @@ class Supervisor:
         tending = [self._tend(nanny) for nanny in self._create_nannies()]
         if self.config.lease:  # Only a batch job has one.
             tending.append(self._mind_walltime(Path(self.config.lease)))
+        if nannies.has_a_share(self.config):
+            tending.append(self._follow_share())
         startup.settle()
         await asyncio.gather(*tending, self._report())  # A nanny that cannot start raises here.
 
@@ -230,6 +243,16 @@ class Supervisor:
                     await asyncio.wait_for(self._wake.wait(), min(patience or math.inf, 60) / 4)
                 return -3 * CALL_SECONDS  # This pause does not count either.
         return silence
+
+
+async def _sleep_awake(seconds: float) -> float:
+    """Return how long the sleep took, without a suspension, which uses up none of a job's time."""
+    slept = 0.0
+    while slept < seconds:
+        began = time.monotonic()
+        await asyncio.sleep(min(seconds - slept, BEAT_SECONDS))
+        slept += min(time.monotonic() - began, 3 * CALL_SECONDS)
+    return slept
 
 
 def _address_towards(config: NodeConfig) -> str:

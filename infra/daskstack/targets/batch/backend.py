@@ -50,11 +50,12 @@ from daskstack.targets.common.protocol import Findings, Resource
 
 CANCEL_SECONDS = 120
 OTHER_HOST_SECONDS = 30
-REMINDER_SECONDS = 300  # An engine that stays silent is taken for stuck.
 
 
 class BatchBackend(KeeperBackend):
     """Operates any batch system, through the `SYSTEM` in the module that has the target's name."""
+
+    parting_seconds = 5  # A site's accounts show a job that we cancel as killed.
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -192,7 +193,7 @@ class BatchBackend(KeeperBackend):
 
     def _locate(self, identity: Identity, runtime: Runtime, earlier: set[Any]) -> Endpoint:
         """Return the scheduler's address. If it is a job, wait until it runs and has logged one."""
-        policy, said, began = runtime.policy, ("", 0), time.time()
+        policy, said, began = runtime.policy, "", time.time()
         while not runtime.endpoint.host:
             for _, address in self._addresses(identity) - earlier:
                 return replace(runtime.endpoint, host=urlsplit(address).hostname)
@@ -205,10 +206,9 @@ class BatchBackend(KeeperBackend):
                 raise DaskStackError(
                     f"The scheduler's job {job.id} did not start: {job.cause or 'timed out'}"
                 )
-            status = job.cause or job.state
-            if (news := (status, int(time.time() // REMINDER_SECONDS))) != said:
+            if (status := job.cause or job.state) != said:
                 print(f"{events.WAITING}the scheduler's job {job.id} ({status})", flush=True)
-                said = news
+                said = status
             time.sleep(0.5)
         return runtime.endpoint
 

@@ -15,7 +15,7 @@ from daskstack.errors import DaskStackError
 from daskstack.model import events, labels
 from daskstack.model.cluster import Identity
 from daskstack.model.codec import Message, dumps, loads
-from daskstack.model.machines import SCHEDULER, Machine, State, Template
+from daskstack.model.machines import SCHEDULER, SUSPENDED, Machine, State, Template
 from daskstack.system import paths
 from daskstack.targets.batch import names
 from daskstack.targets.batch.script import Limit, Times, job_settings
@@ -25,7 +25,6 @@ from daskstack.targets.batch.system import QueueEntry, System
 POLL_SECONDS = 30
 POLL_SECONDS_WHILE_QUEUED = 10
 UNIQUE_ID_SECONDS = 86400
-SUSPENDED = "the batch system has suspended its job"
 
 _ENDING = re.compile("CANCELLED|TERM_|PBS:|oom")
 
@@ -155,10 +154,17 @@ class Jobs:
             self._endings[record.stem] = None
             with suppress(DaskStackError):
                 self._endings[record.stem] = self.system.ending(id)
-        cause = f"its job left the {self.system.title} queue"
-        if not record.with_suffix(".started").exists():
-            cause += " before it started. It may ask for more time or CPUs than the queue allows"
-        return self._endings[record.stem] or cause
+        system = self.system
+        if record.with_suffix(".started").exists():
+            guess = (
+                f"{system.title} killed its job. It waits only for the site's {system.kill_delay}"
+            )
+        else:
+            guess = (
+                f"its job left the {system.title} queue before it started. "
+                "It may ask for more time or CPUs than the queue allows"
+            )
+        return self._endings[record.stem] or guess
 
 
 def everywhere(system: System, folders: Iterable[Path]) -> list[QueueEntry]:

@@ -19,6 +19,7 @@ class Lsf(System):
     prefix = "#BSUB"
     quota_pattern = r"job slot limit"
     down_pattern = "LSF is down|LIM is down|daemon not responding"
+    kill_delay = "JOB_TERMINATE_INTERVAL"
     options: ClassVar = {"queue": "-q", "account": "-P", "walltime": r"-W(?!e)"}
     shows_environment = True
 

@@ -19,6 +19,7 @@ class Pbs(System):
         r"(running job|running) limit|job limit reached|per-(user|group|project)|'s limit"
     )
     down_pattern = "cannot connect to server"
+    kill_delay = "kill_delay"
     options: ClassVar = {"queue": "-q", "account": "-A", "walltime": r"(-l|\S*,)?walltime="}
     shows_environment = True
 

@@ -35,6 +35,7 @@ class Slurm(System):
     prefix = "#SBATCH"
     quota_pattern = r"\b(QOS|Assoc)(Grp|Max)(?!\w*(PerJob|PerNode|Minutes|Wall))"
     down_pattern = "Unable to contact slurm controller|Socket timed out"
+    kill_delay = "KillWait"
     options: ClassVar = {
         "queue": r"-p|--partition\b",
         "account": r"-A|--account\b",

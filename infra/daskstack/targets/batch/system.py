@@ -51,6 +51,7 @@ class System(ABC):
     prefix: str  # What starts each line of a script's header.
     quota_pattern: str  # Matches a reason or refusal that ending one of the user's jobs would lift.
     down_pattern: str  # Matches what a command says when the server is down.
+    kill_delay: str  # The site's setting for the time between SIGTERM and SIGKILL.
     options: ClassVar[dict[str, str]]  # Patterns for the directives that set what these keys do.
     shows_environment = False  # Other users can read the variables that a job is submitted with.
 

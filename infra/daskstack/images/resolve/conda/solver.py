@@ -90,7 +90,7 @@ def _client() -> rattler.Client:
 
 
 def _plain(record: rattler.RepoDataRecord) -> Record:
-    where = {"url": record.url, "fn": record.file_name, "channel": record.channel}
+    where = {"url": record.url, "fn": record.file_name}
     return dict(json.loads(record.to_json())) | where
 
 
@@ -100,7 +100,8 @@ def _typed(record: Record, scratch: Path) -> rattler.RepoDataRecord:
     scratch.write_text(json.dumps({k: record[k] for k in kept if record.get(k) is not None}))
     checks = {key: record.get(key) for key in ("size", "sha256", "md5")}
     package = rattler.PackageRecord.from_index_json(scratch, **checks)
-    return rattler.RepoDataRecord(package, record["fn"], record["url"], record.get("channel") or "")
+    channel = record["url"].rsplit("/", 2)[0]  # A record of micromamba's has only its name.
+    return rattler.RepoDataRecord(package, record["fn"], record["url"], channel)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,7 @@ class KeeperBackend(Keeping):
     """Starts machines one at a time from this host, and starts and stops their keeper."""
 
     keeper_module = "daskstack.targets.common.keeper"
+    parting_seconds = 0  # How long a released machine has to exit by itself.
 
     @abstractmethod
     def _route(self, role: str, runtime: Runtime) -> tuple[str, str | None]:

@@ -1,6 +1,7 @@
 """The pools of a target that has a keeper."""
 
 import secrets
+import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -47,6 +48,7 @@ class KeeperPool:
         self._template = machines.config.templates.get(group.pool)  # A removed pool has none.
         self._workers: list[Machine] = []
         self._refused: list[Machine] = []
+        self._released: dict[str, float] = {}
 
     def listing(self) -> Listing:
         found = self._machines.of(self._group.pool)
@@ -56,8 +58,8 @@ class KeeperPool:
     def resize(self, size: int, release: list[Machine]) -> None:
         done = [machine for machine in release if machine not in self._refused]
         self._refused = []  # The scheduler has heard of them now.
-        if done:
-            self._backend.terminate(self._identity, done)
+        if overdue := self._overdue(done):
+            self._backend.terminate(self._identity, overdue)
         if not self._template:
             return
         policy, runtime = self._machines.policy(), self._machines.config.runtime
@@ -69,6 +71,14 @@ class KeeperPool:
                 refused = labels.machine_from({labels.MACHINE: name}, "", State.EXITED, str(error))
                 self._refused.append(replace(refused, over_quota=isinstance(error, QuotaError)))
                 return
+
+    def _overdue(self, released: list[Machine]) -> list[Machine]:
+        """Return those that have exited, or have had their time to do so by themselves."""
+        now, patience = time.monotonic(), self._backend.parting_seconds
+        self._released = due = {
+            m.name: self._released.get(m.name, now + patience) for m in released
+        }
+        return [m for m in released if m.state != State.RUNNING or now >= due[m.name]]
 
 
 def with_logged_cause(backend: KeeperBackend, identity: Identity, machine: Machine) -> Machine:

@@ -17,6 +17,7 @@ from daskstack.providers.base import (
     Provider,
     await_generations,
     identity_in,
+    waiting_for,
 )
 from daskstack.system import paths
 from daskstack.targets.common.keeper.backend import Keeping, route_of
@@ -69,7 +70,8 @@ class SchedulerProvider(Provider, stored_in=STORED_IN):
         )
         self.delete("", props)  # An interrupted create may have left machines behind.
         backend.record_deadline(identity, policy.deadline)
-        machine, runtime = backend.launch_scheduler(identity, template, runtime)
+        with waiting_for("the scheduler to start"):
+            machine, runtime = backend.launch_scheduler(identity, template, runtime)
         return dynamic.CreateResult(machine, props | {"runtime": dumps(runtime)})
 
     def delete(self, _id: str, _props: Props) -> None:

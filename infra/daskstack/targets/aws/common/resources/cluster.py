@@ -7,7 +7,6 @@ import pulumi_aws as aws
 from pulumi import Input, Output, Resource, ResourceOptions
 
 from daskstack.model import labels
-from daskstack.model.cluster import Part
 from daskstack.model.codec import timestamp
 from daskstack.model.machines import Role
 from daskstack.targets.aws.common import names
@@ -93,12 +92,8 @@ class AmazonCluster:
             tags=cloud.derive(tags),
             opts=cloud.options(),
         )
-        # A secret is billed. The user's own role for the deadline may lack the right to delete it.
-        if Part.IDENTITY not in cloud.args.given:
-            named = {"SecretId": secret.name, "ForceDeleteWithoutRecovery": True}
-            self._schedule(
-                f"secret-{role}{cloud.group.suffix}", "secretsmanager:deleteSecret", named
-            )
+        named = {"SecretId": secret.name, "ForceDeleteWithoutRecovery": True}  # It is billed.
+        self._schedule(f"secret-{role}{cloud.group.suffix}", "secretsmanager:deleteSecret", named)
         return secret, aws.secretsmanager.SecretVersion(
             title, secret_id=secret.id, secret_string=config, opts=cloud.options()
         )
