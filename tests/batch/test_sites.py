@@ -115,3 +115,4 @@ def test_with_the_server_down_status_still_reports_and_destroy_ends_the_nodes(bo
     said = box.run("destroy", box.name, "--yes", status=3, **down).stderr
     assert "was told to end its machines now" in said
     until(lambda: not box.running())
+    assert not list(box.home.glob("clusters/*/jobs/*.config"))  # So no queued job would stay.

@@ -1,8 +1,10 @@
-"""The watchdog, beside a process that stands in for a scheduler."""
+"""The processes that watch a scheduler and a keeper, each beside a stand-in."""
 
+import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 from daskstack.model.codec import dumps
 from tests.unit.test_probe import worker_config
@@ -27,3 +29,21 @@ time.sleep(60)
 def test_the_deadline_holds_on_a_hung_disk(tmp_path):
     command = [sys.executable, "-c", ON_A_HUNG_DISK, dumps(worker_config(1))]
     assert subprocess.run(command, cwd=tmp_path).returncode == -signal.SIGKILL
+
+
+FAILING_KEEPER = """
+import time
+from daskstack.settings import schema
+from daskstack.targets.common.keeper.understudy import Understudy
+
+Understudy(schema.validate({"cluster_timeout": "1h"}).policy(created=time.time() - 7200))
+"""
+
+
+def test_a_keeper_that_keeps_dying_is_not_replaced_long_after_the_deadline():
+    command = [sys.executable, "-c", FAILING_KEEPER]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as keeper:
+        first = keeper.stderr.readline()
+        with suppress(ProcessLookupError):
+            os.killpg(keeper.pid, signal.SIGKILL)
+    assert b"is not replaced: the deadline passed" in first

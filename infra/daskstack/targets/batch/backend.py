@@ -298,12 +298,20 @@ class BatchBackend(KeeperBackend):
             self._launcher.terminate(identity, local)
             leases.revoke(Path(identity.folder), SCHEDULER, OTHER_HOST_SECONDS)
 
-    def _remove_all(self, identity: Identity) -> None:
-        self._launcher.remove_all(identity)
-        unanswered = leases.revoke(Path(identity.folder), "*", OTHER_HOST_SECONDS)
+    def end_machines(self, identity: Identity) -> None:
+        self._withdraw_configs(identity)  # First, since the server may be down.
+        super().end_machines(identity)
+
+    def _withdraw_configs(self, identity: Identity) -> None:
+        """A job with no config skips draining, or ends as soon as it starts."""
         for config in self._jobs_of(identity).folder.glob("*.config"):
             with suppress(OSError):  # Then its job tries to drain, until the batch system kills it.
                 config.unlink()
+
+    def _remove_all(self, identity: Identity) -> None:
+        self._launcher.remove_all(identity)
+        unanswered = leases.revoke(Path(identity.folder), "*", OTHER_HOST_SECONDS)
+        self._withdraw_configs(identity)
         began = time.monotonic()
         while jobs := [r.id for r in self.resources(identity.cluster_id) if r.kind == "job"]:
             if (waited := time.monotonic() - began) > CANCEL_SECONDS:

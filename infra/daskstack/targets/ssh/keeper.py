@@ -6,7 +6,6 @@ orders there. The keeper on the scheduler's host also runs the pool loop, which 
 
 import sys
 import time
-from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -133,6 +132,5 @@ if __name__ == "__main__":
         keeper.serve(second)
     except Shutdown as reason:
         events.record(EventKind.ENDED, KEEPER, str(reason))
-        with suppress(DaskStackError, OSError):
-            keeper.backend.terminate(given.identity, keeper.backend.machines(given.identity))
+        keeper.backend.end_machines(given.identity)
     second.dismiss()

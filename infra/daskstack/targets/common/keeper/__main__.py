@@ -39,7 +39,7 @@ def main(config: KeeperConfig, understudy: Understudy) -> None:
         _serve(config, machines, understudy)
     except Shutdown as reason:
         events.record(EventKind.ENDED, KEEPER, str(reason))
-        backend.terminate(identity, backend.machines(identity))
+        backend.end_machines(identity)
 
 
 def _serve(config: KeeperConfig, machines: Machines, understudy: Understudy) -> None:
@@ -57,7 +57,7 @@ def _serve(config: KeeperConfig, machines: Machines, understudy: Understudy) -> 
         if (end := events.time_limit(loop.policy, SLACK_SECONDS)) and clock.now() > end[0]:
             raise Shutdown(end[1])
         if patience and silence > patience + SLACK_SECONDS:
-            if not keeper_backend_of(config.identity).is_busy(config.identity):
+            if not machines.backend.is_busy(config.identity):
                 raise Shutdown(events.describe_silence("the scheduler", patience))
             silence = 0
         if machines.scheduler_death:

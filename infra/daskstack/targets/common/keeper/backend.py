@@ -20,7 +20,7 @@ from daskstack.model.machines import KEEPER, SCHEDULER, KeeperConfig, Machine, N
 from daskstack.model.versions import strict
 from daskstack.records.store import FolderStore
 from daskstack.system import logfiles, paths, processes
-from daskstack.targets.common.protocol import Backend, LogReader, Resource, backend_of
+from daskstack.targets.common.protocol import Backend, LogReader, Resource, backend_for
 
 # Below every system's ephemeral range, so no outgoing connection takes one before we bind it.
 PORTS = range(20000, 32000)
@@ -116,6 +116,11 @@ class KeeperBackend(Keeping):
                 config = replace(config, store=str(self.store(identity).folder))
             return self._start(config, runtime)
 
+    def end_machines(self, identity: Identity) -> None:
+        """Do a keeper's last duty. If the target fails, each machine's watchdog remains."""
+        with suppress(DaskStackError, OSError):
+            self.terminate(identity, self.machines(identity))
+
     def start_keeper(self, config: KeeperConfig) -> None:
         self.stop_keeper(config.identity)
         self._spawn_keeper(config)
@@ -184,7 +189,8 @@ class KeeperBackend(Keeping):
 
 
 def keeper_backend_of(identity: Identity) -> KeeperBackend:
-    return cast(KeeperBackend, backend_of(identity))
+    """A keeper runs where it was started, so it need not ask a server that may be down."""
+    return cast(KeeperBackend, backend_for(identity.place))
 
 
 def route_of(config: KeeperConfig) -> Route:

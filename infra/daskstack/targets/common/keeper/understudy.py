@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 import time
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from daskstack.model.cluster import Policy
 from daskstack.model.codec import dumps, loads
 from daskstack.model.events import EventKind
 from daskstack.model.machines import KEEPER
-from daskstack.system import processes
+from daskstack.system import clock, processes
 
 LOOK_SECONDS = 2
 HUNG_SECONDS = 600  # One round may start many machines.
@@ -33,6 +34,8 @@ class Understudy:
             os.close(incoming)
             with suppress(psutil.Error):
                 keeper.kill()
+            if (end := events.time_limit(self.policy)) and clock.now() > end[0] + HUNG_SECONDS:
+                sys.exit(f"The keeper {cause}, and is not replaced: {end[1]}.")
             time.sleep(LOOK_SECONDS)  # A keeper that fails at once must not spin.
             events.record(EventKind.KEEPER, KEEPER, f"the keeper {cause}, and was replaced")
         os.close(incoming)
