@@ -13,7 +13,7 @@ from daskstack import ConfigError
 from daskstack.settings import schema
 from daskstack.system import paths
 from daskstack.targets.aws.common import names
-from daskstack.targets.common.protocol import backend_of
+from daskstack.targets.common.protocol import Setback, backend_of
 from tests.clouds.probes import DAY, declare
 from tests.conftest import on
 from tests.harness import until
@@ -133,7 +133,9 @@ def first_workers_start_once(box):
 
 @on("aws-listed")
 @pytest.mark.thorough
-def test_the_first_workers_start_once_and_only_the_scheduler_replaces_them(box):
+@pytest.mark.parametrize("faults", [[], ["dead members stay"]])
+def test_the_first_workers_start_once_and_only_the_scheduler_replaces_them(box, cloud, faults):
+    cloud.faults.update(faults)
     first_workers_start_once(box)
 
 
@@ -314,6 +316,19 @@ def test_a_worker_that_waits_in_an_empty_zone_is_asked_for_anew(box, cloud, monk
     checked = schema.validate({"target": "gcp", "worker_vm_types": "a2-highgpu-1g"})
     with pytest.raises(ConfigError, match="Workers run in us-central1-b"):
         backend_of(cluster.identity).preflight(checked, cluster.identity, None)
+
+
+@on("aws-listed")
+@pytest.mark.thorough
+def test_a_new_accounts_held_launch_is_waited_for(box, cloud):
+    cloud.faults.add("account held")
+    up = box.start_up(n_workers=0)
+    assert any(Setback.HELD.value in line for line in up.stderr)
+    cloud.faults.clear()
+    until(lambda: cloud.machines)
+    up.terminate()
+    up.communicate()
+    assert box.leftovers() == []
 
 
 @on("aws-listed")

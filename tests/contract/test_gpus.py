@@ -1,6 +1,7 @@
 """GPU handling, with a script standing in for the driver's nvidia-smi. No GPU is involved."""
 
 import os
+import signal
 
 import pytest
 
@@ -25,6 +26,19 @@ def test_one_stock_worker_for_each_gpu(local_box, driver):
         seen = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
         assert sorted(seen.values()) == ["GPU-bb", "MIG-GPU-aa/1/0"]
         assert client.submit(abs, -1, resources={"GPU": 1}).result(timeout=60) == 1
+
+
+@pytest.mark.thorough
+def test_machines_on_one_host_take_different_gpus_and_a_replacement_inherits(local_box, driver):
+    def devices():
+        return client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+
+    with Cluster(local_box.name, n_workers=2, worker_gpu=1, environ={"PATH": driver}) as cluster:
+        client = cluster.get_client()
+        (leaving,) = (address for address, device in devices().items() if device == "GPU-bb")
+        client.run(lambda: os.kill(os.getpgrp(), signal.SIGTERM), workers=[leaving])
+        until(lambda: len(workers := client.nthreads()) == 2 and leaving not in workers)
+        assert sorted(devices().values()) == ["GPU-aa", "GPU-bb"]
 
 
 # dask-cuda 26.10 always gives Dask a list of preloads, so Dask never reads its config's.
@@ -53,12 +67,12 @@ def test_dask_cudas_worker_gets_the_preloads_and_its_own_options(local_box, driv
 def test_too_few_gpus_or_no_driver_is_a_named_failure(driver, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("PATH", driver)
-    assert gpus.claim(1) == ["GPU-aa"]
+    assert gpus.at_least(1) == ["GPU-aa", "GPU-bb"]
     with pytest.raises(DaskStackError, match="worker_gpu is 3, but this machine has 2"):
-        gpus.claim(3)
+        gpus.at_least(3)
     monkeypatch.setenv("PATH", "")
     with pytest.raises(DaskStackError, match="no usable GPU driver"):
-        gpus.claim(1)
+        gpus.at_least(1)
 
 
 def test_a_task_that_needs_a_gpu_grows_its_pool_from_zero_and_lets_it_go(local_box, driver):

@@ -12,11 +12,9 @@ from daskstack import ConfigError, DaskStackError
 from daskstack.model import labels
 from daskstack.model.cluster import Identity
 from daskstack.settings import schema
-from daskstack.targets.aws.ec2.backend import AwsBackend
 from daskstack.targets.aws.ec2.pool import _NO_CAPACITY
 from daskstack.targets.common.cloud import ingress
 from daskstack.targets.common.cloud.quota import Ledger, Quota
-from daskstack.targets.common.protocol import Setback
 from daskstack.targets.gcp import families, names
 from daskstack.targets.gcp.api import Api
 from daskstack.targets.gcp.machine_types import _read
@@ -125,11 +123,6 @@ def test_local_disks_have_their_familys_size_and_price():
     assert part == families.local_disk_part("c4-standard-8-lssd") != "local disk"
 
 
-def test_a_new_accounts_held_launch_is_waited_for():
-    said = "api error PendingVerification: Your request for accessing resources is being validated"
-    assert AwsBackend.setback(AwsBackend, said) == Setback.HELD
-
-
 def test_a_g4s_gpu_has_a_price_and_the_retired_p100_is_not_offered():
     offer = {"name": "g4-standard-48", "guestCpus": 48, "memoryMb": 1, "zone": "a"}
     gpu = {"guestAcceleratorType": "nvidia-rtx-pro-6000", "guestAcceleratorCount": 1}
@@ -148,3 +141,14 @@ def test_a_new_address_of_one_user_takes_the_place_of_the_old(monkeypatch, tmp_p
         ranges, callers = ingress.choose(spec, [], before)
         before = SimpleNamespace(callers=callers)
     assert ranges == ["192.0.2.2/32"]
+
+
+@pytest.mark.parametrize(
+    ("name", "sku", "gib"),
+    [("custom", "Custom", 7), ("n2-custom", "N2 Custom", 4), ("n2d-custom", "N2D AMD Custom", 4)],
+)
+def test_memory_beyond_a_familys_ratio_has_its_own_price(name, sku, gib):
+    vm = _read([{"name": f"{name}-2-20480-ext", "guestCpus": 2, "memoryMb": 20480, "zone": "a"}])
+    skus = (f"{sku} {part} running in Iowa" for part in ("Instance Ram", "Extended Instance Ram"))
+    parts = (_part_in({"description": x, "category": {"usageType": "OnDemand"}}) for x in skus)
+    assert [_parts(vm)[part] for part in parts] == [20 - gib, gib]

@@ -25,10 +25,10 @@ def visible() -> list[str]:
     return [device for device in chosen.replace(",", " ").split() if device != "-1"]
 
 
-def claim(count: int) -> list[str]:
+def at_least(count: int) -> list[str]:
     if len(devices := visible()) < count:
         raise DaskStackError(
             f"too few GPUs: worker_gpu is {count}, but this machine has {len(devices)} "
             f"({', '.join(devices) or 'none'}). Lower worker_gpu, or use a machine with more."
         )
-    return devices[:count]
+    return devices

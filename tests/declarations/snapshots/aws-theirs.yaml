@@ -371,7 +371,7 @@ aws:scheduler/schedule:Schedule etl-scheduler:
       mode: 'OFF'
     groupName: daskstack-etl-0123456789ab
     name: scheduler
-    scheduleExpression: at(2100-01-01T00:00:00)
+    scheduleExpression: at(2099-01-01T00:00:00)
     state: DISABLED
     target:
       arn: arn:aws:scheduler:::aws-sdk:ec2:terminateInstances
@@ -390,7 +390,7 @@ aws:scheduler/schedule:Schedule etl-secret-scheduler:
       mode: 'OFF'
     groupName: daskstack-etl-0123456789ab
     name: secret-scheduler
-    scheduleExpression: at(2100-01-01T00:00:00)
+    scheduleExpression: at(2099-01-01T00:00:00)
     state: DISABLED
     target:
       arn: arn:aws:scheduler:::aws-sdk:secretsmanager:deleteSecret
@@ -409,7 +409,7 @@ aws:scheduler/schedule:Schedule etl-secret-worker:
       mode: 'OFF'
     groupName: daskstack-etl-0123456789ab
     name: secret-worker
-    scheduleExpression: at(2100-01-01T00:00:00)
+    scheduleExpression: at(2099-01-01T00:00:00)
     state: DISABLED
     target:
       arn: arn:aws:scheduler:::aws-sdk:secretsmanager:deleteSecret
@@ -428,7 +428,7 @@ aws:scheduler/schedule:Schedule etl-workers:
       mode: 'OFF'
     groupName: daskstack-etl-0123456789ab
     name: workers
-    scheduleExpression: at(2100-01-01T00:00:00)
+    scheduleExpression: at(2099-01-01T00:00:00)
     state: DISABLED
     target:
       arn: arn:aws:scheduler:::aws-sdk:autoscaling:deleteAutoScalingGroup

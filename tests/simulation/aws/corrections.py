@@ -48,6 +48,9 @@ class Corrections:
     def RunInstances(self, call):
         (interface,), kind = call.params["NetworkInterfaces"], call.params["InstanceType"]
         zone = call.backend.get_subnet(interface["SubnetId"]).availability_zone
+        if "account held" in self.faults:
+            said = "Your request for accessing resources in this region is being validated"
+            raise refusal("PendingVerification", said)
         if not self.has_capacity(zone, kind):
             raise refusal("InsufficientInstanceCapacity", shortage(kind, zone))
 

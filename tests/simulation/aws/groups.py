@@ -163,11 +163,13 @@ class Groups:
     def TerminateInstanceInAutoScalingGroup(self, call):
         if not (group := self.holding(call)):
             raise refusal("ValidationError", "Instance Id not found - No managed instance found")
+        (state,) = (s for s in group.instance_states if s.instance_id == call.params["InstanceId"])
+        if state.instance.state != "running" and "dead members stay" in self.cloud.faults:
+            raise refusal("ValidationError", "The instance is terminated")  # AWS may say this.
         if call.params["ShouldDecrementDesiredCapacity"]:
             if group.desired_capacity <= group.min_size:
                 raise refusal("ValidationError", "Terminating would violate the group's min size")
             group.desired_capacity -= 1
-        (state,) = (s for s in group.instance_states if s.instance_id == call.params["InstanceId"])
         group.instance_states.remove(state)
         self.cloud.terminate(state.instance)
         return {}

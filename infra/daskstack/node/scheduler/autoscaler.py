@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from daskstack.model.cluster import Policy, PoolPolicy
@@ -45,6 +45,7 @@ class Member:
     queued: str = ""  # Why the target has not started it yet.
     trouble: str = ""  # What the target says of it while it runs, such as that it is suspended.
     is_request: bool = False  # True for a pending launch, which is not a machine yet.
+    gpus: Sequence[str] = ()  # Only where it had a choice.
     joined: float | None = None
     reason: str = ""
     due: float | None = None  # When it will be gone, whether its data is safe or not.

@@ -1,6 +1,7 @@
 """The scheduler's pools by name, and the changes that clients make to their policies."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ from daskstack.errors import ConfigError
 from daskstack.model import events
 from daskstack.model.cluster import DEFAULT_POOL, Policy, PoolPolicy
 from daskstack.model.events import Emit
-from daskstack.model.machines import pool_of
+from daskstack.model.machines import State, pool_of
 from daskstack.model.targets import Target
 from daskstack.node.scheduler.autoscaler import Autoscaler, Member
 
@@ -29,6 +30,17 @@ class Pools(dict[str, Autoscaler]):
         pool = self.get(pool_of(machine))
         member = pool.meet(machine, now) if pool else None
         return (pool, member) if pool and member else None
+
+    def assign_gpus(self, machine: str, devices: list[str], count: int, now: float) -> list[str]:
+        """Choose the least used GPUs. Those of a leaving machine are free for its replacement."""
+        staying = (
+            m for pool in self.values() for m in pool.in_state(State.STARTING, State.RUNNING)
+        )
+        users = Counter(device for member in staying for device in member.gpus)
+        chosen = sorted(devices, key=lambda device: users[device])[:count]
+        if found := self.meet(machine, now):
+            found[1].gpus = chosen
+        return chosen
 
     def retired(self) -> tuple[str, ...]:
         return tuple(name for name in self if name not in self.policy.by_pool)

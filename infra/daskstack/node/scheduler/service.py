@@ -82,6 +82,9 @@ class Service:
         scheduler.handlers["daskstack_variables"] = self._forward
         scheduler.handlers["daskstack_policy"] = self._answer_ping
         scheduler.handlers["daskstack_spending"] = lambda: dumps(controller.spending())
+        scheduler.handlers["daskstack_gpus"] = lambda machine, devices, count: (
+            controller.pools.assign_gpus(machine, devices, count, controller.now)
+        )
         scheduler.handlers["daskstack_heartbeat"] = lambda beat: dumps(
             controller.heartbeat(loads(beat, Heartbeat))
         )

@@ -18,10 +18,9 @@ from daskstack.model.machines import NodeConfig
 from daskstack.node.usercode import commands
 from daskstack.node.usercode.modules import GRANTS_VARIABLE
 from daskstack.node.usercode.worker import WORKPLACE_VARIABLE, NodeWorker
-from daskstack.system import gpus
 
 
-def create(config: NodeConfig, host: str, generation: int) -> list[Nanny]:
+def create(config: NodeConfig, host: str, generation: int, devices: list[str]) -> list[Nanny]:
     """A later generation replaces the one before, so its workers need other names."""
     sizing = config.sizing or config.template.sizing
     stem = f"{config.machine}.{generation}" if generation else config.machine
@@ -47,7 +46,7 @@ def create(config: NodeConfig, host: str, generation: int) -> list[Nanny]:
         own = sizing.resources or None  # With None, Dask's config may give some.
         return [Nanny(address, name=name, resources=own, **options) for name in names]
 
-    devices, resources = gpus.claim(sizing.gpus), {"GPU": 1} | sizing.resources
+    resources = {"GPU": 1} | sizing.resources
     if find_spec("dask_cuda"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         from dask_cuda import CUDAWorker

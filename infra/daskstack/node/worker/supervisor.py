@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from dask.utils import format_bytes
 from distributed import Nanny
-from distributed.core import ConnectionPool
+from distributed.core import ConnectionPool, PooledRPCCall
 
 from daskstack.client.route import Fault, Route, UnreachableError
 from daskstack.dask_hooks import internals
@@ -35,7 +35,7 @@ from daskstack.node.usercode.executions import Executions
 from daskstack.node.usercode.worker import START_AGAIN
 from daskstack.node.watchdog import Watchdog
 from daskstack.node.worker import nannies
-from daskstack.system import leases, nics, startup
+from daskstack.system import gpus, leases, nics, startup
 
 BEAT_SECONDS = 2
 LEAVING_BEAT_SECONDS = 0.25
@@ -58,6 +58,7 @@ class Supervisor:
         self._wake = asyncio.Event()
         self._executions = Executions(config, internals.scratch())
         self._nannies: list[Nanny] = []
+        self._gpus: list[str] = []
         self._generations = itertools.count()
         self._tending: list[asyncio.Task[None]] = []
         self._deaths: deque[float] = deque(maxlen=20)
@@ -110,13 +111,16 @@ class Supervisor:
             (signal.SIGHUP, "its host is shutting down", SHUTDOWN_SECONDS),
         ):
             asyncio.get_running_loop().add_signal_handler(number, self.leave, reason, limit)
+        arguments = internals.security(self.config.template.keys).get_connection_args("worker")
+        scheduler = (await ConnectionPool(connection_args=arguments))(self.route.address)
+        await self._claim_gpus(scheduler)
         tending = [self._tend(nanny) for nanny in self._create_nannies()]
         if self.config.lease:  # Only a batch job has one.
             tending.append(self._mind_walltime(Path(self.config.lease)))
         if nannies.has_a_share(self.config):
             tending.append(self._follow_share())
         startup.settle()
-        await asyncio.gather(*tending, self._report())  # A nanny that cannot start raises here.
+        await asyncio.gather(*tending, self._report(scheduler))  # A failed nanny raises here.
 
     async def _await_scheduler(self) -> None:
         config, began, complained = self.config, time.monotonic(), False
@@ -139,9 +143,16 @@ class Supervisor:
             return error
         return None
 
+    async def _claim_gpus(self, scheduler: PooledRPCCall) -> None:
+        if count := (self.config.sizing or self.config.template.sizing).gpus:
+            self._gpus = gpus.at_least(count)
+        if len(self._gpus) > count:  # Other machines may be on this host.
+            claim = {"machine": self.config.machine, "devices": self._gpus, "count": count}
+            self._gpus = list(await scheduler.daskstack_gpus(**claim))
+
     def _create_nannies(self) -> list[Nanny]:
         host = self.config.listen or _address_towards(self.config)
-        self._nannies = nannies.create(self.config, host, next(self._generations))
+        self._nannies = nannies.create(self.config, host, next(self._generations), self._gpus)
         for nanny in self._nannies:
             internals.on_worker_exit(nanny, self._before_restart)
             nanny.handlers |= {"daskstack_exec": self._execute, "daskstack_renew": self._renew}
@@ -187,10 +198,8 @@ class Supervisor:
         self.outbox.append(events.record(kind, self.config.machine, message))
         self._wake.set()
 
-    async def _report(self) -> NoReturn:
+    async def _report(self, scheduler: PooledRPCCall) -> NoReturn:
         """Send heartbeats until there is a reason to exit."""
-        arguments = internals.security(self.config.template.keys).get_connection_args("worker")
-        scheduler = (await ConnectionPool(connection_args=arguments))(self.route.address)
         silence, last = 0.0, time.monotonic()
         # We exit a tenth of the grace early, and the scheduler gives up a tenth before that.
         while (left := self._grace(0.1)) > 0:

@@ -161,7 +161,8 @@ class DockerBackend(KeeperBackend):
         ports = [scheduler.port, scheduler.http_port] if config.machine == SCHEDULER else []
         assert runtime.image
         image = docker_engine.fetch(runtime.image)
-        gpus = [DeviceRequest(count=sizing.gpus, capabilities=[["gpu"]])] if sizing.gpus else None
+        # It sees every GPU, and the scheduler says which are its own.
+        gpus = [DeviceRequest(count=-1, capabilities=[["gpu"]])] if sizing.gpus else None
         is_ours = bool(labels.manifest_in(image["Config"]))
         binds = [Mount(m.path, m.source, "bind", m.read_only) for m in runtime.mounts]
         records = []

@@ -21,6 +21,8 @@ _PARTS = {
     r"([a-z]\d\w?)(?: predefined| amd| arm| intel)? instance (core|ram)": r"\1 \2",
     r"([a-z]\d\w?)(?: amd)? custom instance (core|ram)": r"\1 custom \2",
     r"custom instance (core|ram)": r"n1 custom \1",
+    r"([a-z]\d\w?)(?: amd)? custom extended instance ram": r"\1 extended ram",
+    r"custom extended instance ram": "n1 extended ram",
     r"compute optimized(?: instance)? (core|ram)": r"c2 \1",
     r"nvidia (?:tesla )?([\w ]+) gpu": r"gpu \1",
     r"balanced pd capacity": "pd-balanced",
@@ -76,13 +78,13 @@ class GcpPrices(PriceList):
 
 def _parts(vm: MachineType) -> dict[str, float]:
     family = "n1" if vm.name.startswith("custom-") else families.family(vm.name)
-    if "custom-" in vm.name:
-        # We do not price extended memory, so those types have an unknown price.
-        family += " extended" if vm.name.endswith("-ext") else " custom"
+    kind, gib = f"{family} custom" if "custom-" in vm.name else family, vm.memory / 2**30
+    ordinary = vm.cpus * (6.5 if family == "n1" else 8) if vm.name.endswith("-ext") else gib
     gpu = re.sub(r"nvidia-(tesla-)?", "", vm.gpu_type).replace("-", " ")
     parts = {
-        f"{family} core": _SHARED_CORES.get(vm.name, vm.cpus),
-        f"{family} ram": vm.memory / 2**30,
+        f"{kind} core": _SHARED_CORES.get(vm.name, vm.cpus),
+        f"{kind} ram": min(gib, ordinary),
+        f"{family} extended ram": max(gib - ordinary, 0),
         f"gpu {gpu}": vm.gpus,
         families.local_disk_part(vm.name): vm.local_disk_gib,
     }

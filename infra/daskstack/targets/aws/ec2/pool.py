@@ -64,8 +64,10 @@ class AwsPool:
         self._name = labels.cloud_name(identity) + group.suffix
         self._zone: str | None = None
         self._last_full = time.time()
-        self._desired = 0
+        self._desired = self._most = 0
         self._members: set[str] = set()
+        self._dead: set[str] = set()
+        self._kept_dead: set[str] = set()
         self._generation = ""
         self._replaces = True
         self._refused: list[Machine] = []  # Launches of which the scheduler has not heard yet.
@@ -80,7 +82,7 @@ class AwsPool:
         )
         if not groups:
             raise NotFoundError(f"There is no Auto Scaling group {name}.")
-        self._desired = groups[0]["DesiredCapacity"]
+        self._desired, self._most = groups[0]["DesiredCapacity"], groups[0]["MaxSize"]
         self._members = {
             member["InstanceId"]
             for member in groups[0]["Instances"]
@@ -92,12 +94,15 @@ class AwsPool:
         if len(self._members) >= self._desired:
             self._last_full = time.time()
         # EC2 may not know yet of an instance that the group has.
-        workers = {id: Machine(id, f"{stem}-{id}", "worker", State.RUNNING) for id in self._members}
+        unknown = self._members - self._kept_dead
+        workers = {id: Machine(id, f"{stem}-{id}", "worker", State.RUNNING) for id in unknown}
         machines = map(
             instances.machine, instances.find(self.api, [names.tagged(self._identity.cluster_id)])
         )
         workers |= {m.id: m for m in machines if m.name == f"{stem}-{m.id}"}
-        short = sum(m.state == State.RUNNING for m in workers.values()) < self._desired
+        self._dead = {id for id in workers if workers[id].state == State.EXITED}
+        running = sum(m.state == State.RUNNING for m in workers.values())
+        short = running < self._desired - len(self._kept_dead & self._members)
         marks = names.read_tags(groups[0]["Tags"])
         self._zone, self._generation = marks.get(instances.ZONE), marks.get(labels.GENERATION, "")
         failed, self._refused = self._refused or (self._failed_launch() if short else []), []
@@ -119,13 +124,13 @@ class AwsPool:
         if any(machine.state == State.QUEUED for machine in release):  # Its wait starts anew.
             self._last_full = time.time()
         began = time.monotonic()
-        for id in sorted(self._members.intersection(machine.id for machine in release)):
+        for id in sorted({machine.id for machine in release} & self._members - self._kept_dead):
             if size and time.monotonic() - began > ROUND_SECONDS:
                 break
             with suppress(InUseError):  # It is still being launched, and the next round will do.
-                _terminate(self.api, id, shrink=self._desired > 0)
-                self._desired = max(self._desired - 1, 0)
-                self._members.remove(id)
+                self._let_go(id)
+        if size:  # The group counts the dead members that it keeps, and would launch too few.
+            size = min(size + len(self._kept_dead & self._members), self._most)
         try:
             if self._zone:  # Protected members may outnumber the desired size.
                 self._launch_in(self._zone, size - max(self._desired, len(self._members)))
@@ -134,6 +139,18 @@ class AwsPool:
         self._is_new &= not size
         if size != self._desired:
             self._set_size(size)
+
+    def _let_go(self, id: str) -> None:
+        try:
+            _terminate(self.api, id, shrink=self._desired > 0)
+        except DaskStackError as error:
+            # AWS does not say whether a group can terminate a member that is terminated already.
+            if id not in self._dead or "(ValidationError)" not in str(error):
+                raise
+            self._kept_dead.add(id)
+        else:
+            self._desired = max(self._desired - 1, 0)
+            self._members.remove(id)
 
     def _set_size(self, size: int) -> None:
         action = "autoscaling.set_desired_capacity"

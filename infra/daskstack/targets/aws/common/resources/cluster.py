@@ -16,7 +16,7 @@ from daskstack.targets.aws.common.resources.rights import Reach, Rights
 from daskstack.targets.aws.common.settings import AmazonSpec
 from daskstack.targets.common.cloud.resources import CloudContext, ResolvedCluster
 
-_NEVER = 4102444800  # A schedule needs a time even when it is switched off.
+_NEVER = 4070908800  # In 2099. A schedule needs a time even when it is switched off.
 
 
 def provider(
