@@ -1,6 +1,7 @@
 """What a site may do to a cluster's jobs: refuse, drop, limit, suspend or kill them."""
 
 import json
+import os
 import time
 from datetime import datetime
 
@@ -57,12 +58,19 @@ def test_an_update_works_at_a_users_own_limit(box):
 @everywhere
 @pytest.mark.thorough
 def test_a_suspended_job_keeps_its_data_and_its_walltime(box, start):
-    _, client = start(n_workers=1, silence_timeout="35s", queue="short")
+    def first_try_hangs(job, variable=box.target.variable):
+        return time.sleep(600 * (os.environ[variable] == job))
+
+    impatient = {"distributed.scheduler.worker-ttl": "40s"}
+    _, client = start(n_workers=1, silence_timeout="35s", queue="short", dask_config=impatient)
     held, (job,) = client.scatter("kept"), box.ids("worker")
+    running = client.submit(first_try_hangs, job)
+    until(lambda: any(client.processing().values()))
     suspend, resume = (command.split() for command in SUSPEND[box.target.name])
     box.target.run(box, *suspend, job)
     began = time.monotonic()
     assert "has suspended its job" in until(lambda: box.events("drain"))[0]
+    assert running.result(timeout=90) is None
     until(lambda: time.monotonic() - began > 120)  # The job's whole walltime.
     box.target.run(box, *resume, job)
     until(lambda: job not in dict(box.target.jobs(box)))
@@ -91,8 +99,7 @@ def test_a_job_that_is_killed_while_it_drains_names_the_sites_delay(box, start):
     until(held.done)
     box.target.run(box, "qdel", job)
     (cause,) = until(lambda: box.events("machine-lost"))
-    assert "PBS killed its job" in cause
-    assert "kill_delay" in cause
+    assert "PBS has killed it, and waited only for the site's kill_delay" in cause
 
 
 @on("pbs")
@@ -116,3 +123,13 @@ def test_with_the_server_down_status_still_reports_and_destroy_ends_the_nodes(bo
     assert "was told to end its machines now" in said
     until(lambda: not box.running())
     assert not list(box.home.glob("clusters/*/jobs/*.config"))  # So no queued job would stay.
+
+
+@on("pbs")
+@pytest.mark.thorough
+def test_a_scheduler_in_the_queue_keeps_the_engine_from_being_taken_for_stuck(box):
+    up = box.start_up(n_workers=0, scheduler_queue="closed")
+    assert any("the scheduler to start (1m" in line for line in up.stderr)
+    up.terminate()
+    up.communicate()
+    assert until(lambda: not box.leftovers())

@@ -3,13 +3,16 @@
 import json
 import os
 import signal
+from unittest import mock
 
 import pytest
 
 from daskstack import Cluster
 from daskstack.engine import state
 from daskstack.model import targets
+from daskstack.model.cluster import Place
 from daskstack.model.machines import Group
+from daskstack.operations import account_stacks
 from daskstack.settings import schema
 from daskstack.targets.common.protocol import backend_for
 from tests.conftest import enter
@@ -213,6 +216,27 @@ def test_the_registry_is_a_stack_of_its_own(box, cloud):
     assert (row["target"], row["state"]) == (cloud.name, "registry")
     assert "holds the registry" in box.run("up", row["name"], status=2).stderr
     assert box.run("image", "build", *flags).stdout.strip() == image
+    ages = {"trial": (29, 31), "long-1": (31, 3660), "keep-1": (3660, None)}
+    for tag, (kept, gone) in ages.items():
+        assert not cloud.expires(region, tag, kept)
+        assert not gone or cloud.expires(region, tag, gone)
+    box.run("destroy", row["name"], "--yes")
+    assert box.leftovers() == []
+
+
+@pytest.mark.thorough
+def test_a_registry_is_not_destroyed_under_a_running_cluster(box, cloud):
+    cloud.boots = False
+    with mock.patch.dict(os.environ, box.environment, clear=True):
+        account_stacks.create_registry(Place(cloud.name, region := OTHER_REGION[cloud.name]), {})
+    (row,) = json.loads(box.run("ls", "--json").stdout)
+    up = box.start_up(n_workers=0, region=region)
+    until(lambda: cloud.machines)
+    assert box.name in box.run("destroy", row["name"], "--yes", status=2).stderr
+    plain = box.run("pulumi", row["name"], "--", "destroy", "-yf", status=None)
+    assert plain.returncode and box.name in plain.stdout
+    up.terminate()
+    up.communicate()
     box.run("destroy", row["name"], "--yes")
     assert box.leftovers() == []
 

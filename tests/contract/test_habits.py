@@ -57,6 +57,8 @@ def test_scaling_by_size_and_every_link_and_figure(box, start):
         2,
         5,
     )
+    assert cluster.adapt(minimum_jobs=1, maximum_jobs=2, target_duration="5m") == (1, 2)
+    assert (policy().maximum, policy().adapt_slack) == (2, 300)
     with pytest.raises(ConfigError, match="interval='soon'"):
         cluster.adapt(interval="soon")
 

@@ -4,9 +4,13 @@ import os
 import re
 import signal
 import sys
+import time
 
+import dask.array
+import numpy
 import psutil
 import pytest
+from distributed import Event
 from distributed.system import MEMORY_LIMIT
 
 from daskstack import Cluster
@@ -117,9 +121,12 @@ def test_workers_that_are_there_make_room_for_new_ones_and_keep_their_data(local
         held = (client := cluster.get_client()).scatter("kept")
         cluster.scale(4)
         until(lambda: limits() == [MEMORY_LIMIT // 4] * 4)
+        assert (held.result(), local_box.events("restart")) == ("kept", [])
+        client.restart()
+        assert limits() == [MEMORY_LIMIT // 4] * 4
+        assert client.scheduler_info()["total_memory"] == MEMORY_LIMIT // 4 * 4
         cluster.adapt(minimum=1, maximum=1)
         until(lambda: limits() == [MEMORY_LIMIT // 2])
-        assert (held.result(), local_box.events("restart")) == ("kept", [])
     assert re.findall(r"costs \$(\d).00 an hour", capsys.readouterr().err) == ["1", "4", "1"]
 
 
@@ -163,3 +170,32 @@ def test_a_result_above_half_of_a_workers_memory_drains(local_box):
     assert python(local_box, LARGE.format(name=local_box.name)) == "44999999\n"
     assert local_box.events("drain") == ["leaving: SIGTERM"]
     assert local_box.events("data-lost") == local_box.events("restart") == []
+
+
+@pytest.mark.thorough
+def test_scaling_down_does_not_restart_a_real_shuffle(local_box):
+    def slow_tail(block, block_id):
+        if block_id == (3, 0):
+            Event("released").wait()
+        return block
+
+    def participants(dask_scheduler):
+        shuffles = dask_scheduler.plugins["shuffle"].active_shuffles.values()
+        return sum(len(each.participating_workers) for each in shuffles)
+
+    with Cluster(local_box.name, n_workers=2, worker_threads=1) as cluster:
+        client = cluster.get_client()
+        array = dask.array.ones((8, 8), chunks=(2, 8)).map_blocks(
+            slow_tail, meta=numpy.ones((0, 0))
+        )
+        total = client.compute(array.rechunk((8, 2), method="p2p").sum())
+        until(lambda: client.run_on_scheduler(participants) == 2)
+        cluster.scale(1)
+        until(lambda: "draining" in cluster.workers.values())
+        long_enough = time.monotonic() + 5  # An idle machine with no shuffle would be gone by then.
+        until(lambda: time.monotonic() > long_enough)
+        assert len(client.nthreads()) == 2
+        Event("released").set()
+        assert total.result() == 64
+        until(lambda: len(client.nthreads()) == 1)
+        assert "restarted due to" not in local_box.run("logs", local_box.name).stdout

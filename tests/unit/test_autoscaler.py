@@ -135,3 +135,24 @@ def test_a_suspended_machine_is_replaced_and_is_waited_for_only_if_it_holds_data
     assert [cause.partition(": it")[0] for cause in world.said("machine-lost")] == ["lost"]
     holder.frozen = holder.suspended = False
     assert (world.run(60).states(), world.keys()) == (["running", "running"], keys)
+
+
+def test_a_suspension_uses_up_none_of_a_drains_time():
+    world = world_of().run(20)
+    (host,) = world.hosts()
+    keys, world.pool.sold_out = set(world.scatter(host, 3)), True
+    host.due = world.now + 600
+    world.run(10)
+    host.frozen = host.suspended = True
+    host.due += 3600
+    world.run(3600).pool.sold_out = host.frozen = False
+    world.run(4)  # The next listing of the queue comes a little later.
+    host.suspended = False
+    assert (world.run(60).states(), world.keys()) == (["running"], keys)
+
+
+def test_a_free_gpu_is_chosen_before_a_leaving_machines():
+    pools = world_of().controller.pools
+    assert [pools.assign_gpus(name, ["a", "b", "c"], 1, 0) for name in "vw"] == [["a"], ["b"]]
+    pools["default"].drain(pools["default"].members["w"], "it reached worker_lifetime")
+    assert [pools.assign_gpus(name, ["a", "b", "c"], 1, 0) for name in "xy"] == [["c"], ["b"]]

@@ -1,6 +1,7 @@
 """The count of spending, and the cap."""
 
 import random
+import time
 from contextlib import suppress
 
 import pytest
@@ -10,6 +11,8 @@ from daskstack import ConfigError
 from daskstack.model import costs
 from daskstack.model.cluster import Rates
 from daskstack.model.costs import Spending
+from daskstack.node.scheduler.controller import Controller
+from daskstack.node.scheduler.meter import Meter
 from daskstack.settings import schema, text
 from tests.unit.world import World
 
@@ -162,3 +165,11 @@ def test_the_time_of_a_cluster_that_is_made_smaller_moves_only_once_it_is():
 def test_a_pool_of_other_machines_does_not_inherit_their_price(target, own):
     spec = schema.validate({"target": target, "hourly_price": 0.2, "pools": {"big": own}})
     assert spec.by_pool["big"].hourly_price is None
+
+
+def test_a_clock_that_steps_back_takes_nothing_off_the_count(monkeypatch):
+    world = World(n_workers=1, hourly_price=3600)
+    controller = Controller(world.dask, world.controller.identity, world.policy, {}, Meter(0))
+    before, real = controller.spending().time, time.time
+    monkeypatch.setattr(time, "time", lambda: real() - 60)
+    assert controller.spending().time >= before

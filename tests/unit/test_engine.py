@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from daskstack import ConfigError, DaskStackError
-from daskstack.engine import errors, install, process, state, store
+from daskstack.engine import errors, install, plugins, process, state, store
 from daskstack.engine.process import Engine
 from daskstack.model import events
 from daskstack.operations import plain_pulumi, preview
@@ -141,3 +141,18 @@ def test_a_provider_that_waits_keeps_the_engine_talking(monkeypatch, capsys):
     monkeypatch.setattr(base, "REMINDER_SECONDS", 0.01)
     with base.waiting_for("the scheduler to start"):
         until(lambda: f"{events.WAITING}the scheduler to start" in capsys.readouterr().out, 10)
+
+
+@pytest.mark.parametrize(
+    ("target", "fetched", "switch"),
+    [
+        ("gcp", ["gcp"], "PULUMI_OPTION_SKIP_PLUGIN_PRE_INSTALL"),
+        ("local", [], "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"),
+    ],
+)
+def test_only_the_targets_own_plugin_is_fetched(stand_in, monkeypatch, target, fetched, switch):
+    asked = []
+    monkeypatch.delenv(switch, raising=False)
+    monkeypatch.setattr(plugins, "require", lambda name, _: asked.append(name))
+    (engine := stand_in("")).configure("etl", {"target": target}, {})
+    assert (asked, engine.environment[switch]) == (fetched, "true")

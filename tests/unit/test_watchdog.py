@@ -6,11 +6,15 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
+
 from daskstack.model.codec import dumps
 from tests.unit.test_probe import worker_config
 
 # On a shared disk that hangs, renewing the lease and writing to the log never return.
-ON_A_HUNG_DISK = """
+HUNG_DISK = "os.utime = os.write = lambda *_: time.sleep(60)"
+CLOCK_STEPS_BACK = "time.time = lambda real=time.time: real() - 3600"
+SCHEDULER = """
 import os, pathlib, sys, time
 from msgspec.structs import replace
 from daskstack.model.codec import loads
@@ -20,14 +24,15 @@ from daskstack.node.watchdog import Watchdog
 config = loads(sys.argv[1], NodeConfig)
 template = replace(config.template, role="scheduler")
 policy = replace(config.policy, deadline=time.time() + 1.5, start_timeout=None)
-os.utime = os.write = lambda *_: time.sleep(60)
+{}
 Watchdog(replace(config, template=template, policy=policy, lease="lease"), pathlib.Path("scratch"))
 time.sleep(60)
 """
 
 
-def test_the_deadline_holds_on_a_hung_disk(tmp_path):
-    command = [sys.executable, "-c", ON_A_HUNG_DISK, dumps(worker_config(1))]
+@pytest.mark.parametrize("fault", [HUNG_DISK, CLOCK_STEPS_BACK], ids=["hung disk", "clock"])
+def test_the_deadline_holds(tmp_path, fault):
+    command = [sys.executable, "-c", SCHEDULER.format(fault), dumps(worker_config(1))]
     assert subprocess.run(command, cwd=tmp_path).returncode == -signal.SIGKILL
 
 

@@ -75,6 +75,12 @@ def test_git_itself_says_what_is_ignored(here):
     assert files()["keys.py"] == Withheld.IGNORED
 
 
+def test_escaped_brackets_and_character_classes_are_ignored_as_in_git(here):
+    write(here, "job.py", "conf/[old].yaml", "conf/run1.yaml", "conf/runs.yaml")
+    write(here, ".gitignore", text="\\[old\\].yaml\nrun[[:digit:]].yaml")
+    assert sent("conf") == {"job.py", "conf/runs.yaml"}
+
+
 def test_a_repository_of_dotfiles_above_the_project_is_not_its_own(here):
     git("init", here.parent)
     write(here, "../.gitignore", text="*")

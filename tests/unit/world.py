@@ -131,7 +131,10 @@ class Dask:
     def set_accepting(self, address, accepting):
         self.hosts[address].accepting = accepting
 
-    def take_back_unstarted_tasks(self, address):
+    def excuse(self, suspended):
+        pass
+
+    def take_back_tasks(self, address, running_too=False):
         pass
 
     def evict(self, address, expected):

@@ -61,4 +61,8 @@ def _declare_registry(place: Place, account: str, tags: dict[str, str]) -> None:
     target = targets.get(place.target)
     pulumi.export("format", FORMAT)
     pulumi.export("target", place.target)
-    pulumi.export("registry", target.load(target.registry)(place, account, tags))
+    repository = target.load(target.registry)(place, account, tags)
+    # The guard depends on the repository through its input, and so is deleted first.
+    held = repository.apply(lambda _: dumps([None, place]))
+    target.load(target.guard)("registry", pulumi.ResourceOptions(), shared=held)
+    pulumi.export("registry", repository)

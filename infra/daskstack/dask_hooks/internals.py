@@ -86,6 +86,7 @@ class NodeScheduler(_MutualHttp, Scheduler):
         self.before_removal: Callable[[WorkerState], None] = lambda worker: None
         self.on_client_restart: Callable[[str], None] = lambda message: None
         self.successors: dict[str, str] = {}  # Where tasks go that ask for a replaced worker.
+        self.suspended: set[str] = set()  # Workers that are silent, and will answer again.
         self._awake = time.time()
         # Bokeh would be half of the start, so the dashboard is loaded for its first page.
         super().__init__(dashboard=False, **options)
@@ -102,6 +103,8 @@ class NodeScheduler(_MutualHttp, Scheduler):
         return await super().remove_worker(address, **options)
 
     async def restart_workers(self, workers: list[str] | None = None, **options: Any) -> Any:
+        if options["stimulus_id"].startswith(SILENT):
+            workers = [address for address in workers or [] if address not in self.suspended]
         if options["stimulus_id"].startswith(ASKED_BY_CLIENT):
             count = len(self.workers if workers is None else workers)
             self.on_client_restart(f"{count} workers restarted: the client asked")
@@ -141,8 +144,9 @@ class NodeScheduler(_MutualHttp, Scheduler):
                 worker.last_seen = min(worker.last_seen + stall, self._awake)
 
     def _note_limit(self, worker: str, limit: int) -> None:
-        if worker in self.workers:
-            self.workers[worker].memory_limit = limit
+        if state := self.workers.get(worker):
+            self.total_memory += limit - state.memory_limit
+            state.memory_limit = limit
 
     def _find_first_page(self, request: HTTPServerRequest, **options: Any) -> object:
         application = self.http_application
@@ -230,9 +234,9 @@ def _forward(number: int) -> None:
 
 async def limit_memory(nanny: Nanny, limit: int) -> None:
     """Move a live worker's limit towards this one. It may take several calls to get there."""
-    if nanny.memory_manager.memory_limit != limit and nanny.worker_address:
-        worker = nanny.rpc(nanny.worker_address)
-        nanny.memory_manager.memory_limit = await worker.daskstack_limit(limit=limit)
+    if nanny.memory_manager.memory_limit != limit and nanny.worker_address and nanny.process:
+        limit = await nanny.rpc(nanny.worker_address).daskstack_limit(limit=limit)
+        nanny.memory_manager.memory_limit = nanny.process.worker_kwargs["memory_limit"] = limit
 
 
 def on_worker_exit(nanny: Nanny, hook: Callable[[int, bool, bool], Awaitable[None]]) -> None:

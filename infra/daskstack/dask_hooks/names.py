@@ -18,7 +18,7 @@ USED = {
         handle_worker_status_change(status,worker,stimulus_id) http_application http_server queued
         remove_worker(address,expected,stimulus_id) restart_workers(workers,stimulus_id) running
         start_http_server(routes,dashboard_address,default_port,ssl_options) stream_handlers
-        task_prefixes tasks transition_counter unrunnable valid_workers(ts)
+        task_prefixes tasks total_memory transition_counter unrunnable valid_workers(ts)
         handle_task_erred(key,stimulus_id) plugins worker_plugins worker_send(worker,msg)
         extensions nanny_plugins restart(timeout,stimulus_id) task_metadata
         'check-worker-ttl-' 'register-client' 'register-worker' 'worker-status-change'""",
@@ -45,7 +45,8 @@ USED = {
     "distributed:Future": "__dask_tokenize__()",
     "distributed.spill:SpillBuffer": "_slow_uncached evict() fast n slow spilled_total",
     "distributed.spill:Slow": "d max_weight total_weight weight_by_key",
-    "distributed:Nanny": "_on_worker_exit(exitcode) kill(timeout,reason) memory_manager",
+    "distributed:Nanny": "_on_worker_exit(exitcode) kill(timeout,reason) memory_manager process",
+    "distributed.nanny:WorkerProcess": "worker_kwargs",
     "distributed.core": "get_traceback()",
     "distributed.process": "get_mp_context()",
     "distributed.worker_memory:NannyMemoryManager": "_last_terminated_pid memory_limit",

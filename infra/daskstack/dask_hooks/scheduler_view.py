@@ -114,10 +114,14 @@ class SchedulerView:
             scheduler.worker_send(address, message)  # First: tasks may follow at once.
             scheduler.handle_worker_status_change(status, worker, stimulus)
 
-    def take_back_unstarted_tasks(self, address: str) -> None:
+    def excuse(self, suspended: set[str]) -> None:
+        """Keep Dask from restarting these workers for their silence."""
+        self._scheduler.suspended = suspended
+
+    def take_back_tasks(self, address: str, running_too: bool = False) -> None:
         worker = self._scheduler.workers[address]
         for task in list(worker.processing):
-            if task not in worker.executing and task not in worker.long_running:
+            if running_too or (task not in worker.executing and task not in worker.long_running):
                 self._scheduler._reschedule(task.key, address, stimulus_id=_stimulus())
 
     def running(self, address: str) -> list[Key]:

@@ -59,6 +59,7 @@ class HeartbeatReply(Message, frozen=True):
 
     released: bool
     policy: Policy
+    machines: int = 0  # How many are staying, in all pools.
 
 
 class Usage(Message, frozen=True):

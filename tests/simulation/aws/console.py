@@ -1,5 +1,6 @@
 """What an account's owner can see and do by hand. It shares no code with the product."""
 
+import json
 import secrets
 from functools import partial
 from unittest import mock
@@ -76,6 +77,15 @@ class Console:
         if "daskstack" not in self.backend("ecr").repositories:
             self.client("ecr").create_repository(repositoryName="daskstack")
         return f"{ACCOUNT}.dkr.ecr.{REGION}.amazonaws.com/daskstack"
+
+    def expires(self, region, tag, days):
+        """In ECR, the first rule whose tags match an image decides about it."""
+        policy = self.client("ecr", region=region).get_lifecycle_policy(repositoryName="daskstack")
+        rules = json.loads(policy["lifecyclePolicyText"])["rules"]
+        for selection in (r["selection"] for r in sorted(rules, key=lambda r: r["rulePriority"])):
+            if tag.startswith(tuple(selection.get("tagPrefixList", [""]))):
+                return selection.get("countUnit") == "days" and days > selection["countNumber"]
+        return False
 
     def create_buckets(self, *names):
         for name in names:

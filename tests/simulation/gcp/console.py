@@ -52,6 +52,20 @@ class Console:
         self.store[f"projects/{PROJECT}/locations/{REGION}/repositories/daskstack"] = {}
         return f"{REGION}-docker.pkg.dev/{PROJECT}/daskstack/dask"
 
+    def expires(self, region, tag, days):
+        """In Artifact Registry, a policy that keeps an image beats one that deletes it."""
+
+        def applies(condition):
+            older = int(condition.get("olderThan", "0s")[:-1]) / 86400
+            newer = float(condition.get("newerThan", "infs")[:-1]) / 86400
+            return older < days < newer and tag.startswith(
+                tuple(condition.get("tagPrefixes", [""]))
+            )
+
+        repository = self.store[f"projects/{PROJECT}/locations/{region}/repositories/daskstack"]
+        policies = repository["cleanupPolicies"].values()
+        return {each["action"] for each in policies if applies(each["condition"])} == {"DELETE"}
+
     def create_buckets(self, *names):
         self.store.update({f"b/{name}": {} for name in names})
 

@@ -49,6 +49,11 @@ class Member:
     joined: float | None = None
     reason: str = ""
     due: float | None = None  # When it will be gone, whether its data is safe or not.
+    is_awaited: bool = False  # It has been suspended for long, and is kept for its data alone.
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.trouble == SUSPENDED
 
 
 class Autoscaler:
@@ -127,6 +132,8 @@ class Autoscaler:
             if member := self.meet(machine.name, now):
                 member.generation, member.listed = machine.generation or member.generation, True
                 member.queued = machine.cause if machine.state == State.QUEUED else ""
+                if member.is_suspended and machine.cause != SUSPENDED:
+                    member.heard = now  # It may be listed before its first heartbeat.
                 member.trouble = machine.cause if machine.state == State.RUNNING else ""
                 member.launched = bool(machine.id) and not member.queued
                 member.is_request = bool(member.queued) and not machine.id
@@ -165,7 +172,9 @@ class Autoscaler:
         return sorted([*(0.0 for _ in [*self.in_state(State.RUNNING), *recallable]), *waits])
 
     def drain(self, member: Member, reason: str, due: float | None = None) -> None:
-        if member.due is not None:  # Our clock may have stood still while the machine's ran.
+        if member.due is not None and due is not None and member.is_suspended:
+            member.due = due  # It has been resumed, with the time that it had left.
+        elif member.due is not None:  # Our clock may have stood still while the machine's ran.
             member.due = member.due if due is None else min(member.due, due)
         elif member.state != State.RELEASED and (member.state != State.DRAINING or due is not None):
             member.state, member.reason, member.due = State.DRAINING, reason, due
@@ -251,7 +260,7 @@ class Autoscaler:
         return {member.name for member in young}
 
     def _review(self, member: Member, holds_data: bool, now: float) -> None:
-        policy = self.policy
+        policy, member.is_awaited = self.policy, False
         if member.joined is None:
             if policy.start_timeout and now - member.born > policy.start_timeout:
                 waited = describe_duration(policy.start_timeout)
@@ -259,7 +268,8 @@ class Autoscaler:
                 self.fail(member, f"{cause}: {member.queued}" if member.queued else cause, now)
         elif policy.silence_timeout and now - member.heard > policy.silence_timeout:
             cause = describe_silence("it", policy.silence_timeout)
-            if member.trouble == SUSPENDED and holds_data:
+            if member.is_suspended and holds_data:
+                member.is_awaited = True
                 self.drain(member, f"{SUSPENDED}. It hands its data over when that is resumed")
             else:
                 self.fail(member, f"{cause}: {member.trouble}" if member.trouble else cause, now)
@@ -286,7 +296,7 @@ class Autoscaler:
         return [
             member
             for member in sorted(self.in_state(State.DRAINING), key=lambda member: -member.born)
-            if member.reason != SCALE_DOWN and member.joined is not None
+            if member.reason != SCALE_DOWN and member.joined is not None and not member.is_awaited
             if member.due is None or member.due - now > self.policy.drain_timeout
         ]
 

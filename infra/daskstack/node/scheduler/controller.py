@@ -108,7 +108,9 @@ class Controller:
             member.heard = self.now
             if beat.leaving:
                 pool.drain(member, beat.leaving, due=self.now + beat.grace)
-        return HeartbeatReply(self.is_released(beat.machine), self.policy)
+        return HeartbeatReply(
+            self.is_released(beat.machine), self.policy, len(self.pools.staying())
+        )
 
     def hear(self, event: Event) -> None:
         """Take an event from a machine's agent, which outlives its Dask processes."""

@@ -43,9 +43,12 @@ class Drainer:
     def step(self, workers: Mapping[str, list[Worker]], now: float) -> None:
         leaving = {m.name: (m, pool.policy) for pool in self._pools for m in pool.must_empty(now)}
         for name in leaving.keys() - self._drains.keys():
-            if leaving[name][0].due is None and any(w.shuffles for w in workers.get(name, [])):
+            has_time = leaving[name][0].due is None and not leaving[name][0].is_awaited
+            if has_time and any(w.shuffles for w in workers.get(name, [])):
                 del leaving[name]
         members = [member for pool in self._pools for member in pool.members.values()]
+        asleep = (workers.get(member.name, []) for member in members if member.is_suspended)
+        self._dask.excuse({worker.address for its in asleep for worker in its})
         staying = {m.name for m in members if m.state != State.RELEASED} - leaving.keys()
         for name in self._drains.keys() - leaving.keys():
             for handover in self._drains.pop(name).handovers.values():
@@ -57,6 +60,8 @@ class Drainer:
         for name, (member, policy) in leaving.items():
             drain = self._drains.setdefault(name, _Drain(now, policy.drain_timeout, now))
             self._advance(drain, workers.get(name, []), now)
+            for worker in workers.get(name, []) if member.is_awaited else []:
+                self._dask.take_back_tasks(worker.address, running_too=True)
             self._review(member, drain, workers.get(name, []), now)
 
     def _advance(self, drain: _Drain, workers: list[Worker], now: float) -> None:
@@ -68,7 +73,7 @@ class Drainer:
             # Only a later heartbeat tells which of its tasks have really started.
             if now - worker.silence > drain.began + SETTLE_SECONDS and address not in drain.settled:
                 drain.settled.add(address)
-                self._dask.take_back_unstarted_tasks(address)
+                self._dask.take_back_tasks(address)
             if address not in drain.handovers:
                 drain.handovers[address] = Handover(self._dask, address, self._recipients)
             drain.handovers[address].step(worker)
@@ -79,7 +84,7 @@ class Drainer:
         busy = any(w.tasks or w.address not in drain.settled for w in workers)
         if not busy and _is_empty(list(drain.handovers.values())):
             self._release(member, workers)
-        elif member.due is not None and now >= member.due:
+        elif member.due is not None and now >= member.due and not member.is_suspended:
             self._losses.explain(member.name, _explain_loss(drain))
             if member.reason == NEAR_WALLTIME:
                 self._count_cuts(workers)

@@ -31,13 +31,17 @@ class Pools(dict[str, Autoscaler]):
         member = pool.meet(machine, now) if pool else None
         return (pool, member) if pool and member else None
 
+    def in_state(self, *states: State) -> list[Member]:
+        return [member for pool in self.values() for member in pool.in_state(*states)]
+
+    def staying(self) -> list[Member]:
+        return self.in_state(State.STARTING, State.RUNNING)
+
     def assign_gpus(self, machine: str, devices: list[str], count: int, now: float) -> list[str]:
-        """Choose the least used GPUs. Those of a leaving machine are free for its replacement."""
-        staying = (
-            m for pool in self.values() for m in pool.in_state(State.STARTING, State.RUNNING)
-        )
-        users = Counter(device for member in staying for device in member.gpus)
-        chosen = sorted(devices, key=lambda device: users[device])[:count]
+        """Choose free GPUs, or else those of a leaving machine, or else the least used."""
+        kept = Counter(device for member in self.staying() for device in member.gpus)
+        leaving = {device for member in self.in_state(State.DRAINING) for device in member.gpus}
+        chosen = sorted(devices, key=lambda device: (kept[device], device in leaving))[:count]
         if found := self.meet(machine, now):
             found[1].gpus = chosen
         return chosen

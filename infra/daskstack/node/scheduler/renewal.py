@@ -49,7 +49,7 @@ class Renewal:
             self._recipients.update(staying, time.monotonic())
             for address, handover in list(self._leaving.items()):
                 if worker := workers.get(address):
-                    self._dask.take_back_unstarted_tasks(address)
+                    self._dask.take_back_tasks(address)
                     handover.step(worker)
                     if worker.tasks or handover.is_moving() or handover.is_pinned():
                         continue

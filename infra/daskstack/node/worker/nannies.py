@@ -67,13 +67,14 @@ def has_a_share(config: NodeConfig) -> bool:
     return sizing.share < 1 and not sizing.memory
 
 
-def memory_limit(config: NodeConfig, policy: Policy) -> int:
+def memory_limit(config: NodeConfig, policy: Policy, machines: int = 0) -> int:
     """Return the bytes that each of a machine's workers may use."""
     sizing = config.sizing or config.template.sizing
     share = sizing.share
-    if has_a_share(config):  # An open range is unlikely to pass the host's CPUs.
+    if has_a_share(config):  # A range counts up to the host's CPUs, until it passes them.
         pools = policy.by_pool.values()
-        share = min(share, 1 / (sum(max(p.minimum, min(p.maximum, CPU_COUNT)) for p in pools) or 1))
+        expected = sum(max(pool.minimum, min(pool.maximum, CPU_COUNT)) for pool in pools)
+        share = min(share, 1 / max(expected, machines, 1))
     # A cgroup rounds its limit down to whole pages, and Dask would warn of the difference.
     memory = sizing.memory or int(MEMORY_LIMIT * share)
     return (MEMORY_LIMIT if 0 < memory - MEMORY_LIMIT < 2**16 else memory) // sizing.processes

@@ -35,7 +35,7 @@ from daskstack.node.usercode.executions import Executions
 from daskstack.node.usercode.worker import START_AGAIN
 from daskstack.node.watchdog import Watchdog
 from daskstack.node.worker import nannies
-from daskstack.system import gpus, leases, nics, startup
+from daskstack.system import clock, gpus, leases, nics, startup
 
 BEAT_SECONDS = 2
 LEAVING_BEAT_SECONDS = 0.25
@@ -55,6 +55,8 @@ class Supervisor:
         self.outbox = list(notices)
         self.leaving = ""
         self.exit_by = math.inf
+        self._machines = 0
+        self._awake = clock.Awake()  # A suspension uses up none of a batch job's time.
         self._wake = asyncio.Event()
         self._executions = Executions(config, internals.scratch())
         self._nannies: list[Nanny] = []
@@ -75,29 +77,28 @@ class Supervisor:
 
     def _leave_within(self, seconds: float, reason: str) -> None:
         self.leaving = self.leaving or reason
-        self.exit_by = min(self.exit_by, time.monotonic() + seconds)
+        self.exit_by = min(self.exit_by, self._awake() + seconds)
         self._wake.set()
 
     async def _mind_walltime(self, lease: Path) -> None:
         """Leave before the job's limit. The keeper writes a note if that is not what we asked."""
         times = self.config.walltime
-        used = time.time() - float(os.environ.get(labels.JOB_STARTED_VARIABLE) or time.time())
+        age = time.time() - float(os.environ.get(labels.JOB_STARTED_VARIABLE) or time.time())
+        started = self._awake() - age
         while True:
-            began = time.monotonic()
             with suppress(OSError):
                 note = await asyncio.to_thread(lease.with_suffix(".walltime").read_bytes)
                 times = loads(note, tuple[float, float])
             drain_after, end = times or (math.inf, math.inf)
-            if used >= drain_after:
+            if (used := self._awake() - started) >= drain_after:
                 return self._leave_within(end - used, events.NEAR_WALLTIME)
-            used += time.monotonic() - began
-            used += await _sleep_awake(min(drain_after - used, BEAT_SECONDS + used / 20))
+            await asyncio.sleep(min(drain_after - used, BEAT_SECONDS + used / 20))
 
     async def _follow_share(self) -> None:
         """Keep to our share of the host's memory, which changes with the cluster's size."""
         while True:
             await asyncio.sleep(BEAT_SECONDS)
-            limit = nannies.memory_limit(self.config, self.policy)
+            limit = nannies.memory_limit(self.config, self.policy, self._machines)
             for nanny in self._nannies:
                 with suppress(OSError):  # Its worker is restarting.
                     await internals.limit_memory(nanny, limit)
@@ -221,7 +222,7 @@ class Supervisor:
             else:
                 reply, silence = loads(answer, HeartbeatReply), 0
                 del self.outbox[: len(beat.events)]
-                self.policy = reply.policy
+                self.policy, self._machines = reply.policy, reply.machines
                 self.watchdog.feed(reply.policy)
                 if reply.released:
                     raise Shutdown(f"released: {self.leaving}" if self.leaving else "released")
@@ -235,7 +236,7 @@ class Supervisor:
         raise Shutdown(f"{self.leaving}; the scheduler did not release it in time")
 
     def _grace(self, margin: float) -> float:
-        return self.exit_by - time.monotonic() - margin * min(self.policy.drain_timeout, 30)
+        return self.exit_by - self._awake() - margin * min(self.policy.drain_timeout, 30)
 
     async def _check_scheduler(self, silence: float) -> float:
         """Return how much of the silence counts. A host that still answers judges it itself."""
@@ -252,16 +253,6 @@ class Supervisor:
                     await asyncio.wait_for(self._wake.wait(), min(patience or math.inf, 60) / 4)
                 return -3 * CALL_SECONDS  # This pause does not count either.
         return silence
-
-
-async def _sleep_awake(seconds: float) -> float:
-    """Return how long the sleep took, without a suspension, which uses up none of a job's time."""
-    slept = 0.0
-    while slept < seconds:
-        began = time.monotonic()
-        await asyncio.sleep(min(seconds - slept, BEAT_SECONDS))
-        slept += min(time.monotonic() - began, 3 * CALL_SECONDS)
-    return slept
 
 
 def _address_towards(config: NodeConfig) -> str:

@@ -157,7 +157,8 @@ class Jobs:
         system = self.system
         if record.with_suffix(".started").exists():
             guess = (
-                f"{system.title} killed its job. It waits only for the site's {system.kill_delay}"
+                f"its job left the queue with no exit status. Its host has failed, or "
+                f"{system.title} has killed it, and waited only for the site's {system.kill_delay}"
             )
         else:
             guess = (

@@ -109,6 +109,10 @@ class Sharing(ABC):
     def possible_users(self, part: Part) -> list[str]:
         """Return the names of the clusters here that have no such part of their own."""
 
+    @abstractmethod
+    def running(self) -> list[str]:
+        """Return the names of the clusters here that have machines."""
+
     def require_unused(self, part: Part) -> None:
         """Refuse to destroy a part. Its clusters would lose their routes, or their deadline."""
         if users := self.possible_users(part):

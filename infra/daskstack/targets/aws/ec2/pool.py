@@ -129,8 +129,9 @@ class AwsPool:
                 break
             with suppress(InUseError):  # It is still being launched, and the next round will do.
                 self._let_go(id)
-        if size:  # The group counts the dead members that it keeps, and would launch too few.
-            size = min(size + len(self._kept_dead & self._members), self._most)
+        dead = sorted(self._kept_dead & self._members) if size else []
+        needed = size + len(dead)  # The group counts them, and would launch too few.
+        size = min(needed, self._most) if dead else size
         try:
             if self._zone:  # Protected members may outnumber the desired size.
                 self._launch_in(self._zone, size - max(self._desired, len(self._members)))
@@ -139,6 +140,11 @@ class AwsPool:
         self._is_new &= not size
         if size != self._desired:
             self._set_size(size)
+        if size < needed:
+            raise DaskStackError(
+                f"The group {self._name} is full of terminated instances that AWS will not remove: "
+                f"{', '.join(dead)}. Detach them, or raise max_workers."
+            )
 
     def _let_go(self, id: str) -> None:
         try:

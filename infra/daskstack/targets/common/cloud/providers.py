@@ -5,9 +5,11 @@ import os
 from contextlib import suppress
 from typing import cast
 
+from msgspec.structs import replace
 from pulumi import Output, dynamic
 
 from daskstack.errors import ConfigError, DaskStackError
+from daskstack.model import targets
 from daskstack.model.cluster import Part, Place, Policy
 from daskstack.model.codec import dumps, loads
 from daskstack.model.machines import Group, Template, scheduler_runs
@@ -25,6 +27,7 @@ from daskstack.settings import schema
 from daskstack.targets.common.cloud.backend import CloudBackend
 from daskstack.targets.common.cloud.inventory import Tier
 from daskstack.targets.common.cloud.settings import CloudSpec
+from daskstack.targets.common.errors import ForbiddenError
 from daskstack.targets.common.protocol import NO_CAPACITY_VARIABLE, Sharing, backend_for, backend_of
 
 STORED_IN = "daskstack.components.cloud_providers"
@@ -142,14 +145,34 @@ class WorkerPoolProvider(StoredInputs, stored_in=STORED_IN):
 
 
 class GuardProvider(Provider, stored_in=STORED_IN):
-    """Is deleted first from a shared part's stack, and refuses while clusters may use the part."""
+    """Is deleted first from a shared part's or a registry's stack, and refuses while it is used."""
 
     def create(self, props: Props) -> dynamic.CreateResult:
         return dynamic.CreateResult("guard", props)
 
     def delete(self, _id: str, _props: Props) -> None:
-        part, place = loads(_props["shared"], tuple[Part, Place])
-        cast(Sharing, backend_for(place).sharing).require_unused(part)
+        part, place = loads(_props["shared"], tuple[Part | None, Place])
+        if part:
+            cast(Sharing, backend_for(place).sharing).require_unused(part)
+        elif users := _pulling_from_registry(place):
+            raise ConfigError(
+                "This stack is the registry, and these clusters may need its images for new "
+                f"machines: {', '.join(users)}. Destroy them first."
+            )
+
+
+def _pulling_from_registry(place: Place) -> list[str]:
+    """Return the running clusters of every target that has this registry."""
+    users: list[str] = []
+    for target in targets.every():
+        if target.registry == targets.get(place.target).registry:
+            backend = backend_for(replace(place, target=target.name))
+            try:
+                users += cast(Sharing, backend.sharing).running()
+            except ForbiddenError:  # A deployer may have the rights of only its own target.
+                if target.name == place.target:
+                    raise
+    return users
 
 
 class Guard(DynamicResource, module="daskstack", name="Guard"):

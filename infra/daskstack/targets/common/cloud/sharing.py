@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from daskstack.model.cluster import Part
-from daskstack.targets.common.cloud.inventory import Inventory
+from daskstack.targets.common.cloud.inventory import Inventory, Tier
 from daskstack.targets.common.cloud.settings import CloudSpec
 from daskstack.targets.common.protocol import Sharing
 
@@ -23,6 +23,9 @@ class CloudSharing(Sharing):
     def parts(self, spec: CloudSpec) -> dict[Part, bool]:
         finders = {Part.NETWORK: self.network, Part.IDENTITY: self.roles}
         return {part: bool(finders[part]()) for part in spec.share}
+
+    def running(self) -> list[str]:
+        return sorted({its.identity.name for _, its in self.inventory.find(None, [Tier.MACHINES])})
 
     def possible_users(self, part: Part) -> list[str]:
         names, owners = {}, set()
