@@ -13,7 +13,7 @@ from daskstack.model.machines import Group, Machine, State
 from daskstack.settings import schema
 from daskstack.targets.common.remote import probe
 from daskstack.targets.common.remote.connection import Host
-from daskstack.targets.ssh.placement import Fleet, HostPool, Note
+from daskstack.targets.ssh.placement import Fleet, HostPool, Note, new_name
 
 
 @pytest.fixture
@@ -52,6 +52,10 @@ def test_every_entry_of_hosts_is_one_worker_by_default():
     ]
     with pytest.raises(ConfigError, match="3 workers are asked for, but hosts has 2"):
         schema.validate({"target": "ssh", "hosts": ["a", "b"], "n_workers": 3})
+
+
+def test_a_long_lived_cluster_gives_no_name_twice():
+    assert len({new_name("default") for _ in range(30_000)}) == 30_000
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,7 +1,6 @@
 """Starts, follows and stops the cluster's jobs, on the scheduler."""
 
 import asyncio
-import secrets
 import signal
 import threading
 import time
@@ -30,6 +29,7 @@ from daskstack.node.scheduler.controller import Controller
 from daskstack.node.scheduler.journal import Journal
 from daskstack.node.usercode.workspaces import Workspaces
 from daskstack.system import diagnostics
+from daskstack.system.names import fresh
 
 MEMORY_SHARE = 0.8  # How much of the machine's memory a job and the scheduler may use together.
 LAST_SECONDS = 30  # Jobs are stopped this long before the cluster's end, to keep their files.
@@ -67,7 +67,7 @@ class Jobs:
         self._check(submission)
         if isinstance(code := self._workspaces.receive(submission.offer), list):
             return code
-        id, folder = JOB_PREFIX + secrets.token_hex(3), code.workspace.folder
+        id, folder = fresh(JOB_PREFIX), code.workspace.folder
         job = Job(
             id,
             submission.command,

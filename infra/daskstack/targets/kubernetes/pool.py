@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import secrets
 import signal
 from contextlib import suppress
 from datetime import datetime
@@ -17,6 +16,7 @@ from daskstack.model.cluster import Identity, Place
 from daskstack.model.events import EventKind, in_log
 from daskstack.model.machines import SCHEDULER, Group, Machine, State, pool_of
 from daskstack.model.messages import Listing
+from daskstack.system.names import fresh
 from daskstack.targets.common.errors import QuotaError
 from daskstack.targets.common.pool import Instance
 from daskstack.targets.kubernetes import logs, objects, pods
@@ -77,7 +77,7 @@ class PodPool:
             return None
 
         wanted = range(min(count, LAUNCHES_A_ROUND))
-        names = [f"{self._group.stem}-{secrets.token_hex(3)}" for _ in wanted]
+        names = [fresh(f"{self._group.stem}-") for _ in wanted]
         self._refused = list(filter(None, at_once(create, names)))[:1]
 
     def _with_logged_cause(self, machine: Machine) -> Machine:

@@ -1,6 +1,5 @@
 """Decides which host runs which worker. It does no I/O."""
 
-import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 
@@ -10,6 +9,7 @@ from daskstack.model import labels
 from daskstack.model.codec import Message
 from daskstack.model.machines import Group, Machine, State, Template, pool_of
 from daskstack.model.messages import Listing
+from daskstack.system.names import fresh
 
 SILENT_SECONDS = 10
 
@@ -27,7 +27,7 @@ class HostOrders(Message, frozen=True):
 
 
 def new_name(pool: str) -> str:
-    return f"{Group(pool).stem}-{secrets.token_hex(3)}"
+    return fresh(f"{Group(pool).stem}-")
 
 
 class Fleet:

@@ -1,6 +1,5 @@
 """The pools of a target that has a keeper."""
 
-import secrets
 import time
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
 from daskstack.model.events import EventKind
 from daskstack.model.machines import SCHEDULER, Group, KeeperConfig, Machine, State, pool_of
 from daskstack.model.messages import Listing
+from daskstack.system.names import fresh
 from daskstack.targets.common.errors import QuotaError
 from daskstack.targets.common.keeper.backend import KeeperBackend
 
@@ -64,7 +64,7 @@ class KeeperPool:
             return
         policy, runtime = self._machines.policy(), self._machines.config.runtime
         for _ in range(min(size - len(self._workers) + len(done), LAUNCHES_AT_ONCE)):
-            name = f"{self._group.stem}-{secrets.token_hex(3)}"
+            name = fresh(f"{self._group.stem}-")
             try:
                 self._backend.launch(self._identity, name, self._template, policy, runtime)
             except (DaskStackError, OSError) as error:

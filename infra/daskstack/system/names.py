@@ -1,0 +1,13 @@
+"""Short random names for machines and jobs."""
+
+import secrets
+
+_given: set[str] = set()
+
+
+def fresh(prefix: str) -> str:
+    """Return a name that this process has not given. By chance, some thousands would repeat one."""
+    while (name := prefix + secrets.token_hex(3)) in _given:
+        pass
+    _given.add(name)
+    return name
