@@ -183,12 +183,13 @@ def test_scaling_down_does_not_restart_a_real_shuffle(local_box):
         shuffles = dask_scheduler.plugins["shuffle"].active_shuffles.values()
         return sum(len(each.participating_workers) for each in shuffles)
 
-    with Cluster(local_box.name, n_workers=2, worker_threads=1) as cluster:
+    with Cluster(local_box.name, n_workers=2, worker_threads=2) as cluster:
         client = cluster.get_client()
         array = dask.array.ones((8, 8), chunks=(2, 8)).map_blocks(
             slow_tail, meta=numpy.ones((0, 0))
         )
-        total = client.compute(array.rechunk((8, 2), method="p2p").sum())
+        with dask.config.set({"array.chunk-size": "128B"}):  # Or Dask would first join the chunks.
+            total = client.compute(array.rechunk((8, 2), method="p2p").sum())
         until(lambda: client.run_on_scheduler(participants) == 2)
         cluster.scale(1)
         until(lambda: "draining" in cluster.workers.values())
