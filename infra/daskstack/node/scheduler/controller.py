@@ -77,6 +77,7 @@ class Controller:
         self._warned = defaultdict[EventKind, set[str]](set)
         self._jobs: dict[str, Job] = {}
         self._pool_answered = True
+        self._staying = 0  # The machines are counted once a tick, since every heartbeat asks.
         self._broken: set[tuple[str, type[Exception]]] = set()
         dask.on_loss(self._losses.count)
         self._count_money()
@@ -108,9 +109,7 @@ class Controller:
             member.heard = self.now
             if beat.leaving:
                 pool.drain(member, beat.leaving, due=self.now + beat.grace)
-        return HeartbeatReply(
-            self.is_released(beat.machine), self.policy, len(self.pools.staying())
-        )
+        return HeartbeatReply(self.is_released(beat.machine), self.policy, self._staying)
 
     def hear(self, event: Event) -> None:
         """Take an event from a machine's agent, which outlives its Dask processes."""
@@ -225,6 +224,7 @@ class Controller:
             self._computing = any(w.tasks for its in workers.values() for w in its)
             with self.guarded("scaling"):
                 self._scale(workers)
+            self._staying = len(self.pools.staying())
             with self.guarded(State.DRAINING):
                 self._drainer.step(workers, self.now)
         with self.guarded("counting lost data"):
