@@ -11,9 +11,10 @@ from daskstack.model import labels
 from daskstack.model.cluster import Keys
 from daskstack.model.machines import Group, Machine, State
 from daskstack.settings import schema
+from daskstack.system.names import new_worker_name
 from daskstack.targets.common.remote import probe
 from daskstack.targets.common.remote.connection import Host
-from daskstack.targets.ssh.placement import Fleet, HostPool, Note, new_name
+from daskstack.targets.ssh.placement import Fleet, HostPool, Note
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_every_entry_of_hosts_is_one_worker_by_default():
 
 
 def test_a_long_lived_cluster_gives_no_name_twice():
-    assert len({new_name("default") for _ in range(30_000)}) == 30_000
+    assert len({new_worker_name(Group()) for _ in range(30_000)}) == 30_000
 
 
 @pytest.mark.parametrize("seed", range(30))

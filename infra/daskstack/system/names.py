@@ -2,6 +2,8 @@
 
 import secrets
 
+from daskstack.model.machines import Group
+
 _given: set[str] = set()
 
 
@@ -11,3 +13,7 @@ def fresh(prefix: str) -> str:
         pass
     _given.add(name)
     return name
+
+
+def new_worker_name(group: Group) -> str:
+    return fresh(f"{group.stem}-")

@@ -16,7 +16,7 @@ from daskstack.model.cluster import Identity, Place
 from daskstack.model.events import EventKind, in_log
 from daskstack.model.machines import SCHEDULER, Group, Machine, State, pool_of
 from daskstack.model.messages import Listing
-from daskstack.system.names import fresh
+from daskstack.system.names import new_worker_name
 from daskstack.targets.common.errors import QuotaError
 from daskstack.targets.common.pool import Instance
 from daskstack.targets.kubernetes import logs, objects, pods
@@ -77,7 +77,7 @@ class PodPool:
             return None
 
         wanted = range(min(count, LAUNCHES_A_ROUND))
-        names = [fresh(f"{self._group.stem}-") for _ in wanted]
+        names = [new_worker_name(self._group) for _ in wanted]
         self._refused = list(filter(None, at_once(create, names)))[:1]
 
     def _with_logged_cause(self, machine: Machine) -> Machine:

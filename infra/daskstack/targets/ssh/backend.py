@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from daskstack.errors import ConfigError
 from daskstack.model.cluster import Endpoint, Identity, Place, Runtime
-from daskstack.model.machines import KEEPER, SCHEDULER, KeeperConfig, Machine, Template
+from daskstack.model.machines import KEEPER, SCHEDULER, Group, KeeperConfig, Machine, Template
 from daskstack.system import paths
+from daskstack.system.names import new_worker_name
 from daskstack.targets.common.protocol import Resource
 from daskstack.targets.common.remote.backend import RemoteBackend
 from daskstack.targets.common.remote.connection import Host, HostError, begin_on, on_each
 from daskstack.targets.common.remote.operations import HOSTS_FILE, Operations
-from daskstack.targets.ssh.placement import new_name
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class SshBackend(RemoteBackend):
         is_new = self.ask(self.main, [], Operations.log_names, identity) == [SCHEDULER]
         # A capped cluster's machines must first hear how long they are funded.
         first = {
-            new_name(pool): host
+            new_worker_name(Group(pool)): host
             for pool, its in (slots if is_new and not policy.max_cost else {}).items()
             for host in its[: policy.by_pool[pool].minimum]
         }

@@ -9,7 +9,7 @@ from daskstack.model import labels
 from daskstack.model.codec import Message
 from daskstack.model.machines import Group, Machine, State, Template, pool_of
 from daskstack.model.messages import Listing
-from daskstack.system.names import fresh
+from daskstack.system.names import new_worker_name
 
 SILENT_SECONDS = 10
 
@@ -24,10 +24,6 @@ class Note(Message, frozen=True):
 class HostOrders(Message, frozen=True):
     start: list[str]
     stop: list[str]
-
-
-def new_name(pool: str) -> str:
-    return fresh(f"{Group(pool).stem}-")
 
 
 class Fleet:
@@ -95,7 +91,8 @@ class HostPool:
             self._fleet.stopping.add(machine.name)
         missing = max(size - len(self._ours()), 0) if self._template else 0
         waiting = [name for name in self._queued if name not in self._fleet.stopping]
-        self._queued = (waiting + [new_name(self._pool) for _ in range(missing)])[:missing]
+        new = [new_worker_name(Group(self._pool)) for _ in range(missing - len(waiting))]
+        self._queued = waiting[:missing] + new
         if not self._queued:
             return
         # A replacement starts beside the machine that is leaving, so that data has a place to go.

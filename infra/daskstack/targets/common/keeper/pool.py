@@ -11,7 +11,7 @@ from daskstack.model.cluster import DEFAULT_POOL, Identity, Policy
 from daskstack.model.events import EventKind
 from daskstack.model.machines import SCHEDULER, Group, KeeperConfig, Machine, State, pool_of
 from daskstack.model.messages import Listing
-from daskstack.system.names import fresh
+from daskstack.system.names import new_worker_name
 from daskstack.targets.common.errors import QuotaError
 from daskstack.targets.common.keeper.backend import KeeperBackend
 
@@ -64,7 +64,7 @@ class KeeperPool:
             return
         policy, runtime = self._machines.policy(), self._machines.config.runtime
         for _ in range(min(size - len(self._workers) + len(done), LAUNCHES_AT_ONCE)):
-            name = fresh(f"{self._group.stem}-")
+            name = new_worker_name(self._group)
             try:
                 self._backend.launch(self._identity, name, self._template, policy, runtime)
             except (DaskStackError, OSError) as error:
